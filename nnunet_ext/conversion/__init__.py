@@ -1,0 +1,1 @@
+"""Public and private collections turned into nnU-Net raw datasets."""

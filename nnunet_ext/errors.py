@@ -1,0 +1,19 @@
+"""The error for input that cannot be used."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class InputError(ValueError):
+    """One line that names what is wrong with the input. The command line exits with code 2."""
+
+
+@contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Name the file or subject in any InputError raised inside."""
+    try:
+        yield
+    except InputError as error:
+        if str(error).startswith(str(subject)):
+            raise
+        raise InputError(f"{subject}: {error}") from None

@@ -1,0 +1,127 @@
+"""Files and folders that appear whole or not at all."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from nnunet_ext.errors import InputError
+
+PARTIAL_PREFIX = ".partial-"
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A scratch path beside ``path`` that takes its place if the block ends without an error."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(PARTIAL_PREFIX + path.name)
+    remove(scratch)  # left by a killed run
+    try:
+        yield scratch
+        if scratch.is_dir() and path.is_dir():
+            replaced = path.with_name(f"{PARTIAL_PREFIX}old-{path.name}")
+            remove(replaced)
+            path.rename(replaced)
+            scratch.rename(path)
+            remove(replaced)
+        else:
+            os.replace(scratch, path)
+    finally:
+        remove(scratch)
+
+
+@contextmanager
+def staged(folder: Path, *, last: str) -> Iterator[Path]:
+    """A scratch folder whose entries move into ``folder`` once all of them are written.
+
+    The file named ``last`` marks a finished set: the old one goes first, the new one comes last.
+    """
+    created = not folder.exists()
+    scratch = folder / f"{PARTIAL_PREFIX}results"
+    remove(scratch)
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+        remove(folder / last)
+        for entry in sorted(scratch.iterdir(), key=lambda entry: entry.name == last):
+            if entry.is_dir():
+                remove(folder / entry.name)
+            os.replace(entry, folder / entry.name)
+    finally:
+        remove(scratch)
+        if created:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: object) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON ({error}).") from None
+
+
+def require(path: Path) -> Path:
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    return path
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def visible(folder: Path) -> list[Path]:
+    """A folder's entries in natural order, so that ``phase2`` comes before ``phase10``."""
+    return sorted((p for p in folder.iterdir() if not is_hidden(p.name)), key=natural_order)
+
+
+def natural_order(path: Path | str) -> list[int | str]:
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]
+
+
+def walk(folder: Path) -> Iterator[Path]:
+    """Every visible file below a folder, through links but never round a loop of them."""
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted((name for name in folders if not is_hidden(name)), key=natural_order)
+        paths = (Path(parent, name) for name in sorted(names, key=natural_order))
+        yield from (path for path in paths if not is_hidden(path.name) and path.is_file())
+
+
+def digest(*paths: Path) -> str:
+    """SHA-256 over the contents of files and folders."""
+    total = hashlib.sha256()
+    for path in paths:
+        for file in walk(path) if path.is_dir() else [path]:
+            with file.open("rb") as stream:
+                total.update(hashlib.file_digest(stream, "sha256").digest())
+    return total.hexdigest()
+
+
+def file_name(text: str) -> str:
+    """A subject's name, made safe as the name of a file on any system."""
+    return re.sub(r"[^\w.+-]+", "_", text).strip(".").lstrip("-+")[:120] or "_"

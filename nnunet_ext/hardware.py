@@ -1,0 +1,49 @@
+"""The cores and the device that a job may use."""
+
+import ctypes
+import os
+import platform
+from typing import TYPE_CHECKING
+
+from nnunet_ext.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
+KEPT_BYTES = 256 * 2**20
+
+
+def usable_cores() -> int:
+    """The cores that the scheduler and ``OMP_NUM_THREADS`` leave to this process."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(cores, int(limit)) if limit.isdecimal() and int(limit) else cores
+
+
+def tune_cpu() -> None:
+    """Use no more threads than cores, and reuse freed tensors' memory.
+
+    By default glibc returns each large block to the system, which must zero it again.
+    """
+    import torch
+
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+    if platform.libc_ver()[0] == "glibc":
+        for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(setting, KEPT_BYTES)
+
+
+def choose_device(name: str = "auto") -> "torch.device":
+    """CUDA where there is one, else the CPU. A device asked for by name is never replaced."""
+    import torch
+
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, index = name.partition(":")
+    if kind not in ("cpu", "cuda") or (index and not index.isdecimal()):
+        raise InputError(f"unknown device {name!r}; expected auto, cpu, cuda or cuda:N.")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise InputError(f"PyTorch sees no device {name}. Pass -device cpu to run without a GPU.")
+    tune_cpu()
+    return torch.device(name)

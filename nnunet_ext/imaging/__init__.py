@@ -1,0 +1,1 @@
+"""Scans, labels and their geometry."""

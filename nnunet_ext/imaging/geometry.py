@@ -1,0 +1,134 @@
+"""Where a scan's voxels lie in the patient."""
+
+from dataclasses import dataclass, field
+from itertools import permutations, product
+from typing import Any
+
+import numpy as np
+
+from nnunet_ext.errors import InputError
+
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+SAME_PLACE_VOXELS = 0.1  # how far apart the corners of two equal grids may be
+THICK_SLICE_RATIO = 1.8
+SPACING_RANGE_MM = (0.05, 40.0)
+# In the standard view, rows run towards the feet and columns towards the left and the back.
+_DOWN_RAS, _ACROSS_RAS = np.array([0.0, -0.3, -1.0]), np.array([-1.0, -0.6, -0.01])
+
+
+@dataclass(frozen=True)
+class AxisOrder:
+    """A permutation of the three spatial axes, followed by flips."""
+
+    axes: tuple[int, ...] = (0, 1, 2)
+    flips: tuple[bool, ...] = (False, False, False)
+
+    def apply(self, array: np.ndarray) -> np.ndarray:
+        """A view of an array whose last three axes are spatial."""
+        lead = array.ndim - 3
+        turned = array.transpose(*range(lead), *(lead + axis for axis in self.axes))
+        return np.flip(turned, [lead + axis for axis in range(3) if self.flips[axis]])
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A block of voxels. Arrays are ``(z, y, x)``; the affine is NIfTI's, from ``(x, y, z)`` to RAS.
+
+    ``header`` is that of the NIfTI file read, so that what we write lies exactly on top of it.
+    """
+
+    shape: tuple[int, ...]
+    affine: np.ndarray
+    header: Any = field(default=None, repr=False)
+
+    @classmethod
+    def from_steps(cls, shape: Any, steps_mm: np.ndarray, origin_mm: np.ndarray) -> "Grid":
+        affine = np.eye(4)
+        affine[:3, :3], affine[:3, 3] = steps_mm[::-1].T, origin_mm
+        return cls(tuple(int(size) for size in shape), affine)
+
+    @property
+    def steps_mm(self) -> np.ndarray:
+        """Rows: the RAS vector of one step along z, y and x."""
+        return self.affine[:3, :3].T[::-1]
+
+    @property
+    def spacing_mm(self) -> np.ndarray:
+        return np.linalg.norm(self.steps_mm, axis=1)
+
+    @property
+    def directions(self) -> np.ndarray:
+        return self.steps_mm / self.spacing_mm[:, None]
+
+    @property
+    def voxel_ml(self) -> float:
+        return abs(float(np.linalg.det(self.steps_mm))) / 1000
+
+    @property
+    def is_stack(self) -> bool:
+        """Whether these are thick slices, as in a cine, and not a near-isotropic volume."""
+        return bool(self.spacing_mm.max() >= THICK_SLICE_RATIO * np.median(self.spacing_mm))
+
+    def to_patient(self, zyx: Any) -> np.ndarray:
+        return np.asarray(zyx) @ self.steps_mm + self.affine[:3, 3]
+
+    def to_index(self, ras_mm: Any) -> np.ndarray:
+        return (np.asarray(ras_mm) - self.affine[:3, 3]) @ np.linalg.inv(self.steps_mm)
+
+    def corners_mm(self) -> np.ndarray:
+        return self.to_patient(list(product(*[(0, size - 1) for size in self.shape])))
+
+    def reordered(self, order: AxisOrder) -> "Grid":
+        if order == AxisOrder():
+            return self
+        steps, shape = self.steps_mm[list(order.axes)], np.take(self.shape, order.axes)
+        origin = self.affine[:3, 3] + (np.array(order.flips) * (shape - 1)) @ steps
+        return Grid.from_steps(shape, steps * np.where(order.flips, -1, 1)[:, None], origin)
+
+    def cropped(self, box: tuple[slice, ...]) -> "Grid":
+        shape = [part.stop - part.start for part in box]
+        return Grid.from_steps(shape, self.steps_mm, self.to_patient([part.start for part in box]))
+
+    def standard_order(self) -> AxisOrder:
+        """The order with slices first and the usual view in plane, however the file was saved."""
+        through = int(self.spacing_mm.argmax()) if self.is_stack else 0
+        units = self.directions
+        others = [axis for axis in range(3) if axis != through]
+        down, across = sorted(others, key=lambda axis: -abs(units[axis] @ _DOWN_RAS))
+        flip_y, flip_x = bool(units[down] @ _DOWN_RAS < 0), bool(units[across] @ _ACROSS_RAS < 0)
+        left_handed = bool(np.linalg.det(units[[across, down, through]]) < 0)
+        return AxisOrder((through, down, across), (left_handed ^ flip_y ^ flip_x, flip_y, flip_x))
+
+    def order_matching(self, other: "Grid") -> AxisOrder | None:
+        """The order that turns this grid into ``other``, if both are the same voxels."""
+        for axes in permutations(range(3)):
+            if tuple(np.take(self.shape, axes)) != other.shape:
+                continue
+            turned = (self.steps_mm[list(axes)] * other.steps_mm).sum(axis=1) < 0
+            order = AxisOrder(axes, tuple(map(bool, turned)))
+            candidate = self.reordered(order)
+            offsets = other.to_index(candidate.corners_mm()) - other.to_index(other.corners_mm())
+            same_size = np.allclose(candidate.spacing_mm, other.spacing_mm, rtol=0.01)
+            if same_size and np.abs(offsets).max() <= SAME_PLACE_VOXELS:
+                return order
+        return None
+
+    def check_spacing(self) -> None:
+        smallest, largest = SPACING_RANGE_MM
+        if not (np.isfinite(self.affine).all() and self.voxel_ml > 0):
+            raise InputError("the header gives no usable voxel spacing, and volumes need one.")
+        if self.spacing_mm.min() < smallest or self.spacing_mm.max() > largest:
+            raise InputError(f"the voxel spacing is not that of a heart scan ({self}). Check its unit.")
+
+    def __str__(self) -> str:
+        sizes = " x ".join(map(str, self.shape[::-1]))
+        return f"{sizes} voxels of {' x '.join(f'{mm:.3g}' for mm in self.spacing_mm[::-1])} mm"
+
+
+def bounding_box(mask: np.ndarray, margin: Any = 0) -> tuple[slice, ...]:
+    """The box round a mask that is not empty, widened by ``margin`` voxels within the array."""
+    box = []
+    for axis, extra in enumerate(np.broadcast_to(np.ceil(margin).astype(int), mask.ndim)):
+        used = np.flatnonzero(mask.any(axis=tuple(a for a in range(mask.ndim) if a != axis)))
+        box.append(slice(int(max(used[0] - extra, 0)), int(min(used[-1] + 1 + extra, mask.shape[axis]))))
+    return tuple(box)

@@ -1,0 +1,158 @@
+"""Reading any supported scan or label file, and writing NIfTI."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnunet_ext.errors import InputError, about
+from nnunet_ext.files import require, visible
+from nnunet_ext.imaging.breathing import end_expiratory_bin
+from nnunet_ext.imaging.formats import NIFTI_SUFFIXES, is_volume_file, stem
+from nnunet_ext.imaging.labels import OUR_ORDER, STRUCTURES, LabelMap, relabel
+from nnunet_ext.imaging.nifti import open_nifti, write_nifti
+from nnunet_ext.imaging.series import Scan, Segmentation, Series
+
+_BITS = 1 << np.arange(len(STRUCTURES))
+
+
+def open_scan(path: Path | str, *, series: Collection[int] = ()) -> Scan:
+    """Open DICOM (folder, zip, multi-frame file), NIfTI, NRRD, MetaImage or a folder of phases."""
+    with about(path):
+        scan = _open(require(Path(path)), series)
+        shape = scan.grid.shape
+        if np.allclose(scan.grid.spacing_mm, 1) and min(shape) < min(30, max(shape) / 3):
+            raise InputError(
+                f"the spacing is the placeholder of 1 x 1 x 1 mm, which would make the stack "
+                f"{min(shape)} mm long. Write the true spacing into the header."
+            )
+        return scan
+
+
+def read_series(
+    path: Path | str, *, series: Collection[int] = (), respiratory_bin: int | None = None
+) -> Series:
+    """Load a scan. Of a 5D scan, the given respiratory bin, or else the end-expiratory one."""
+    scan = open_scan(path, series=series)
+    with about(path):
+        chosen = choose_bin(scan, respiratory_bin)
+        loaded = scan.load(chosen)
+    if scan.bins == 1:
+        return loaded
+    notes = (*loaded.acquisition.notes, f"Took respiratory bin {chosen} of 0 to {scan.bins - 1}.")
+    return replace(loaded, acquisition=replace(loaded.acquisition, notes=notes))
+
+
+def choose_bin(scan: Scan, respiratory_bin: int | None) -> int:
+    if respiratory_bin is None:
+        return end_expiratory_bin(scan) if scan.bins > 1 else 0
+    if not 0 <= respiratory_bin < scan.bins:
+        raise InputError(f"no respiratory bin {respiratory_bin}; expected 0 to {scan.bins - 1}.")
+    return respiratory_bin
+
+
+def _open(path: Path, series: Collection[int] = ()) -> Scan:
+    if is_volume_file(path):
+        if path.name.lower().endswith(NIFTI_SUFFIXES):
+            scan = open_nifti(path)
+        else:
+            from nnunet_ext.imaging.itk_formats import open_itk
+
+            scan = open_itk(path)
+    elif path.is_dir() and (files := _phase_files(path)):
+        scan = join_phases(files)
+    else:
+        from nnunet_ext.imaging.dicom import open_dicom
+
+        scan = open_dicom(path, series)
+    scan.grid.check_spacing()
+    return scan
+
+
+def _phase_files(folder: Path) -> list[Path]:
+    """The volumes of a folder that holds nothing else of note, one per phase."""
+    entries = [p for p in visible(folder) if p.suffix.lower() not in (".json", ".txt", ".cfg", ".md")]
+    files = list(filter(is_volume_file, entries))
+    if len(files) <= len(entries) / 4 or any(entry.is_dir() for entry in entries):
+        return []
+    numbers = np.array([[int(n) for n in re.findall(r"\d+", stem(f))] for f in files], dtype=object)
+    alike = len({re.sub(r"\d+", "", stem(file).lower()) for file in files}) == 1
+    counters = [c for c in numbers.T if len(set(c)) > 1] if alike and numbers.ndim == 2 else []
+    if len(files) > 1 and len(counters) != 1:
+        raise InputError(
+            f"the folder holds several images ({files[0].name}, {files[1].name}) that are not "
+            "numbered phases of one scan. Name the file to read."
+        )
+    for counter in counters:
+        if (gaps := np.flatnonzero(np.diff(counter) > np.diff(counter).min())).size:
+            raise InputError(f"the phase after {files[gaps[0]].name} is missing.")
+    return files
+
+
+def join_phases(files: list[Path]) -> Scan:
+    """One scan from a 3D file per phase."""
+    scans = []
+    for file in files:
+        with about(file.name):
+            scans.append(_open(require(file)))
+    if len(scans) == 1:
+        return scans[0]
+    grid, orders = scans[0].grid, []
+    for file, scan in zip(files, scans, strict=True):
+        if scan.frames > 1 or (order := scan.grid.order_matching(grid)) is None:
+            raise InputError(f"{file.name} is not a 3D image on the grid of {files[0].name}.")
+        orders.append(order)
+    return Scan(grid, len(scans), 1, lambda _, frame: orders[frame].apply(scans[frame].read(0, 0)))
+
+
+def read_segmentation(
+    path: Path | str, label_map: LabelMap | None = None, *, respiratory_bin: int | None = None
+) -> Segmentation:
+    """Load labels, translating them from ``label_map`` if they are not in our order."""
+    with about(path):
+        scan = _open(require(Path(path)))
+        if scan.bins > 1 and respiratory_bin is None:
+            raise InputError(f"the labels have {scan.bins} respiratory bins; name one with --bin.")
+        return load_labels(scan, label_map, choose_bin(scan, respiratory_bin) if scan.bins > 1 else 0)
+
+
+def load_labels(scan: Scan, label_map: LabelMap | None, respiratory_bin: int = 0) -> Segmentation:
+    frames = (scan.read(respiratory_bin, frame) for frame in range(scan.frames))
+    labels = np.stack([relabel(frame, label_map or OUR_ORDER) for frame in frames])
+    declared = None
+    slices = scan.grid.shape[scan.grid.standard_order().axes[0]]
+    codes = np.array(scan.annotations.get("drawn", []))
+    if codes.shape in ((scan.frames, slices), (scan.frames, 1)):  # else another tool has cropped it
+        declared = (codes[..., None] & _BITS) > 0
+    propagated = tuple(scan.annotations.get("propagated_frames", ()))
+    return Segmentation(labels, scan.grid, scan.acquisition.frame_time_ms, declared, propagated)
+
+
+def write_series(path: Path | str, series: Series) -> None:
+    write_nifti(
+        Path(path),
+        series.pixels,
+        series.grid,
+        frames=len(series),
+        frame_time_ms=series.acquisition.frame_time_ms,
+        annotations={"stills": True} if series.acquisition.stills else None,
+    )
+
+
+def write_segmentation(path: Path | str, segmentation: Segmentation) -> None:
+    annotations: dict[str, Any] = {}
+    if segmentation.declared is not None:
+        annotations["drawn"] = (segmentation.declared @ _BITS).tolist()
+    if segmentation.propagated_frames:
+        annotations["propagated_frames"] = list(segmentation.propagated_frames)
+    write_nifti(
+        Path(path),
+        segmentation.labels.astype(np.uint8, copy=False),
+        segmentation.grid,
+        frames=len(segmentation),
+        frame_time_ms=segmentation.frame_time_ms,
+        annotations=annotations,
+    )

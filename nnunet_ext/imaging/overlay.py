@@ -1,0 +1,57 @@
+"""Pictures of slices with contours on them."""
+
+import numpy as np
+from PIL import Image, ImageColor
+
+from nnunet_ext.imaging.geometry import bounding_box
+from nnunet_ext.imaging.labels import COLOURS, IGNORE, LV, MYO, RV
+
+MARGIN_MM = 22.0
+
+
+def heart_square(labels: np.ndarray, spacing_mm: np.ndarray) -> tuple[float, float, float, float]:
+    """Left, top, right and bottom of a square in the patient round ``(..., y, x)`` labels."""
+    shape = np.array(labels.shape[-2:])
+    heart = ((labels > 0) & (labels < IGNORE)).reshape(-1, *shape).any(axis=0)
+    centre, half_mm = shape / 2, (shape * spacing_mm).max() / 2
+    if heart.any():
+        box = np.array([(part.start, part.stop) for part in bounding_box(heart)])
+        centre, half_mm = box.mean(axis=1), (np.ptp(box, axis=1) * spacing_mm).max() / 2 + MARGIN_MM
+    (top, left), (bottom, right) = centre - half_mm / spacing_mm, centre + half_mm / spacing_mm
+    return float(left), float(top), float(right), float(bottom)
+
+
+def display_range(pixels: np.ndarray) -> tuple[float, float]:
+    low, high = np.percentile(pixels[..., ::3, ::3], [0.5, 99.7])
+    return float(low), float(max(high, low + 1e-6))
+
+
+def grey_tile(
+    image: np.ndarray, limits: tuple[float, float], square: tuple[float, ...], size: int
+) -> Image.Image:
+    low, high = limits
+    grey = ((image.astype(np.float32) - low) * (255 / (high - low))).clip(0, 255).astype(np.uint8)
+    picture = Image.fromarray(grey)
+    return picture.transform((size, size), Image.Transform.EXTENT, square, Image.Resampling.BICUBIC)
+
+
+def outlined(labels: np.ndarray) -> dict[str, np.ndarray]:
+    """The regions whose outlines are the epicardium, the RV and the endocardium."""
+    wall = labels == MYO
+    return {"myo": wall | ((labels == LV) & wall.any()), "rv": labels == RV, "lv": labels == LV}
+
+
+def contour_tile(
+    image: np.ndarray,
+    labels: np.ndarray,
+    limits: tuple[float, float],
+    square: tuple[float, ...],
+    size: int,
+) -> Image.Image:
+    colour = np.array(grey_tile(image, limits, square, size).convert("RGB"))
+    for name, region in outlined(labels).items():
+        inside = np.array(grey_tile(region, (0, 1), square, size)) > 127
+        padded = np.pad(inside, 1)
+        core = padded[:-2, 1:-1] & padded[2:, 1:-1] & padded[1:-1, :-2] & padded[1:-1, 2:]
+        colour[inside & ~core] = ImageColor.getrgb(COLOURS[name])
+    return Image.fromarray(colour)

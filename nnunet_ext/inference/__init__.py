@@ -1,0 +1,1 @@
+"""Fast prediction of whole series."""

@@ -1,0 +1,1 @@
+"""Cardiac function and quality, measured on labels."""

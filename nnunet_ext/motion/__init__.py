@@ -1,0 +1,1 @@
+"""Optical flow, registration and warping."""

@@ -1,0 +1,1 @@
+"""OF-net and the input preparation that training and inference share."""

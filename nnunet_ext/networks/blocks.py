@@ -1,0 +1,93 @@
+"""The convolutional parts of OF-net and of its U-net baseline."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+
+class ConvNorm(nn.Sequential):
+    """Convolution and batch normalisation."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int = 3, dilation: int = 1) -> None:
+        padding = dilation * (kernel // 2)
+        super().__init__(
+            nn.Conv2d(inputs, outputs, kernel, padding=padding, dilation=dilation, bias=False),
+            nn.BatchNorm2d(outputs),
+        )
+
+    def fold(self) -> None:
+        """Merge the normalisation into the convolution. For inference only."""
+        convolution, norm = self
+        if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+            self[0], self[1] = fuse_conv_bn_eval(convolution, norm), nn.Identity()
+
+
+class Block(nn.Module):
+    """Two 3 x 3 convolutions, with or without a shortcut round them."""
+
+    def __init__(self, inputs: int, outputs: int, *, residual: bool, dilation: int = 1) -> None:
+        super().__init__()
+        self.first = ConvNorm(inputs, outputs, dilation=dilation)
+        self.second = ConvNorm(outputs, outputs, dilation=dilation)
+        self.shortcut: nn.Module | None = None
+        if residual:
+            # A single input channel is broadcast over the outputs.
+            same = inputs in (1, outputs)
+            self.shortcut = nn.Identity() if same else ConvNorm(inputs, outputs, kernel=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.second(self.first(x).relu_())
+        if self.shortcut is not None:
+            y += self.shortcut(x)
+        return y.relu_()
+
+
+class UpBlock(nn.Module):
+    """One step of the expanding path: enlarge, join the skip connection, convolve."""
+
+    def __init__(self, inputs: int, outputs: int, *, stride: int, residual: bool) -> None:
+        super().__init__()
+        self.enlarge = nn.ConvTranspose2d(inputs, outputs, stride, stride)
+        self.join = ConvNorm(2 * outputs, outputs)
+        self.residual = residual
+
+    def forward(self, x: Tensor, skip: Tensor) -> Tensor:
+        x = self.enlarge(x)
+        y = self.join(torch.cat([x, skip], dim=1))
+        if self.residual:
+            y += x
+        return y.relu_()
+
+
+class SegmentationNet(nn.Module):
+    """The U shape after the first stage. Its last ``dilated_stages`` dilate in place of pooling."""
+
+    def __init__(
+        self, widths: Sequence[int], classes: int, *, residual: bool, dilated_stages: int
+    ) -> None:
+        super().__init__()
+        self.pooled_stages = len(widths) - 1 - dilated_stages
+        self.down, self.up = nn.ModuleList(), nn.ModuleList()
+        for stage, (narrow, wide) in enumerate(pairwise(widths), start=1):
+            pools = stage <= self.pooled_stages
+            dilation = 1 if pools else 2 ** (stage - self.pooled_stages)
+            block = Block(narrow, wide, residual=residual, dilation=dilation)
+            self.down.append(nn.Sequential(nn.MaxPool2d(2) if pools else nn.Identity(), block))
+            self.up.append(UpBlock(wide, narrow, stride=2 if pools else 1, residual=residual))
+        self.heads = nn.ModuleList(nn.Conv2d(width, classes, 1) for width in widths[:3])
+
+    def forward(self, x: Tensor, outputs: int = 1) -> list[Tensor]:
+        """Logits at full, half and quarter resolution, as many as ``outputs``."""
+        skips = []
+        for down in self.down:
+            skips.append(x)
+            x = down(x)
+        logits = []
+        for stage in reversed(range(len(self.up))):
+            x = self.up[stage](x, skips[stage])
+            if stage < outputs:
+                logits.append(self.heads[stage](x))
+        return logits[::-1]

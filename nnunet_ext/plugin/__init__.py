@@ -1,0 +1,1 @@
+"""What stock nnU-Net calls: trainers, planners, preprocessor and reader."""

@@ -1,0 +1,37 @@
+"""The names that stock nnU-Net can ask for. Importing this module imports nothing else."""
+
+from importlib import import_module
+
+_CINE = ("nnUNetTrainerOFNet", "nnUNetTrainerOFNetMaxPool", "nnUNetTrainerCineUNet")
+
+NAMES: dict[str, dict[str, str]] = {
+    "trainer": {
+        **{name + end: "cine_trainers" for name in _CINE for end in ("", "_quick", "_paper")},
+        "nnUNetTrainerOFNet_bundled": "cine_trainers",
+        "nnUNetTrainerFreeRunning": "free_running",
+        "nnUNetTrainerFreeRunning_quick": "free_running",
+    },
+    "planner": {
+        "OFNetPlanner": "cine_planners",
+        "OFNetPlannerSmall": "cine_planners",
+        "OFNetPlannerPaper": "cine_planners",
+        "FreeRunningPlanner": "free_running_planners",
+        "FreeRunningPlannerSmall": "free_running_planners",
+    },
+    "preprocessor": {"CinePreprocessor": "preprocessor"},
+    "reader": {"CineIO": "reader"},
+}
+
+HOOKS = {
+    "trainer": "training/nnUNetTrainer/nnunet_ext_trainers.py",
+    "planner": "experiment_planning/nnunet_ext_planners.py",
+    "preprocessor": "preprocessing/nnunet_ext_preprocessors.py",
+    "reader": "imageio/nnunet_ext_readers.py",
+}
+"""Where, inside the nnunetv2 package, the module that answers for each kind lies."""
+
+
+def lookup(kind: str, name: str) -> type:
+    if name not in NAMES[kind]:
+        raise AttributeError(name)
+    return getattr(import_module(f"nnunet_ext.plugin.{NAMES[kind][name]}"), name)

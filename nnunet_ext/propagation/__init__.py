@@ -1,0 +1,1 @@
+"""Labels carried across slices and across phases."""

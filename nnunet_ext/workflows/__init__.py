@@ -1,0 +1,1 @@
+"""Whole jobs, from a scan or a dataset to results."""
