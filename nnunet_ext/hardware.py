@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import shutil
 from typing import TYPE_CHECKING
 
 from nnunet_ext.errors import InputError
@@ -32,6 +33,13 @@ def tune_cpu() -> None:
     if platform.libc_ver()[0] == "glibc":
         for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(setting, KEPT_BYTES)
+
+
+def has_gpu(device: str) -> bool:
+    """Whether ``device`` means a GPU here. Spares importing PyTorch on a machine without a driver."""
+    if device == "cpu" or (device == "auto" and not shutil.which("nvidia-smi")):
+        return False
+    return choose_device(device).type == "cuda"
 
 
 def choose_device(name: str = "auto") -> "torch.device":

@@ -16,7 +16,7 @@ from nnunet_ext.conversion.dataset import (
     drafting,
     pixel_digest,
 )
-from nnunet_ext.conversion.sheet import Sheets
+from nnunet_ext.conversion.sheet import Sheets, sheet_row
 from nnunet_ext.conversion.splits import TestSet, assign_folds
 from nnunet_ext.conversion.subject import Subject, with_unlabelled_ignored
 from nnunet_ext.errors import InputError
@@ -25,6 +25,7 @@ from nnunet_ext.imaging.label_order import check_label_order
 from nnunet_ext.imaging.labels import STRUCTURES, LabelMap
 from nnunet_ext.imaging.series import Segmentation, Series
 
+KIND = {"kind": "cine"}
 DATASET_NAMES = {
     "cardiac-atlas": "CardiacAtlas",
     "sunnybrook": "Sunnybrook",
@@ -55,13 +56,10 @@ def convert(
         raise InputError(f"unknown layout {layout!r}; expected one of {', '.join(DATASET_NAMES)}.")
     source, test = require(Path(source)), test or TestSet()
     with (
-        drafting(dataset_id, name or DATASET_NAMES[layout], append=append, overwrite=overwrite) as draft,
+        drafting(dataset_id, name or DATASET_NAMES[layout], source=source, append=append, overwrite=overwrite) as draft,
         _subjects(layout, source, label_map) as subjects,
     ):
-        if overwrite and source.resolve().is_relative_to(draft.final_folder.resolve()):
-            raise InputError(f"{source} lies in the dataset that would be replaced.")
-        if any(case.frame is not None for case in draft.cases):
-            raise InputError(f"{draft.final_folder} is a free-running dataset; cines do not fit in.")
+        draft.require_kind(KIND)
         names = [subject.name for subject in subjects]
         check_names(names, draft.cases)
         if unknown := set(test.names) - set(names):
@@ -108,8 +106,8 @@ def _take(
     labels = with_unlabelled_ignored(loaded.segmentation).matched_to(series)
     check_label_order(labels)
     digest = pixel_digest(series)
-    if twin := next((case for case in draft.cases if case.pixels_sha256 == digest), None):
-        raise InputError(f"the same images as {twin.subject}, which could leak across a split.")
+    if problem := draft.duplicate_of(digest):
+        raise InputError(problem)
     description = _describe(series, labels)
     if engine and not series.stills:
         from nnunet_ext.propagation.phases import propagate_phases
@@ -119,7 +117,7 @@ def _take(
     case = Case(file_name(subject.name), subject.name, layout, digest, subject.cohort, subject.healthy)
     # A fresh header: the source's may be misleading, as ACDC's is.
     draft.add(case, series.with_fresh_header(), labels.on(series.with_fresh_header().grid))
-    sheets.add(subject.name, series, labels)
+    sheets.add(sheet_row(subject.name, series, labels))
     result.taken[subject.name] = " ".join([f"{description}.", *series.acquisition.notes])
     result.tally += loaded.tally
 
@@ -144,4 +142,4 @@ def _split(draft: Draft, new: set[str]) -> None:
         }
         for fold in sorted(set(folds.values()))
     ]
-    draft.finish(splits if len(splits) > 1 else [], {"kind": "cine"})
+    draft.finish(splits if len(splits) > 1 else [], KIND)

@@ -37,6 +37,7 @@ class Case:
     fold: int | None = None
     frame: int | None = None  # for a dataset with a case per phase
     propagated: bool = False
+    landmark: str | None = None  # ED or ES
 
     def image(self, folder: Path) -> Path:
         return folder / f"images{'Ts' if self.fold is None else 'Tr'}" / f"{self.case}_0000.nii.gz"
@@ -99,6 +100,16 @@ class Draft:
     final_folder: Path
     cases: list[Case]
 
+    def require_kind(self, kind: dict[str, Any]) -> None:
+        """Refuse to append to a dataset that was made in another way."""
+        existing = read_json(self.folder / "dataset.json")[KEY] if self.cases else kind
+        if key := next((key for key in kind if existing.get(key) != kind[key]), None):
+            raise InputError(f"{self.final_folder} has the {key} {existing.get(key)}, not {kind[key]}.")
+
+    def duplicate_of(self, pixels_sha256: str) -> str | None:
+        twin = next((case for case in self.cases if case.pixels_sha256 == pixels_sha256), None)
+        return f"the same images as {twin.subject}, which could leak across a split." if twin else None
+
     def add(self, case: Case, series: Series, segmentation: Segmentation) -> None:
         write_series(case.image(self.folder), series)
         write_segmentation(case.labels(self.folder), segmentation)
@@ -132,7 +143,7 @@ class Draft:
 
 @contextmanager
 def drafting(
-    dataset_id: int, name: str, *, append: bool = False, overwrite: bool = False
+    dataset_id: int, name: str, *, source: Path, append: bool = False, overwrite: bool = False
 ) -> Iterator[Draft]:
     """A draft that becomes the dataset with this ID when the block ends without an error."""
     existing = find_dataset(dataset_id)
@@ -146,16 +157,18 @@ def drafting(
         raise InputError(f"there is no dataset {dataset_id} to append to.")
     # An ID keeps its name: nnU-Net refuses two names for one ID across its three folders.
     final = existing or nnunet_folder("nnUNet_raw") / f"Dataset{dataset_id:03d}_{name}"
+    if overwrite and source.resolve().is_relative_to(final.resolve()):
+        raise InputError(f"{source} lies in the dataset that would be replaced.")
     cases = read_cases(final) if append else []
     with atomic(final) as scratch:
         if append:
-            shutil.copytree(final, scratch, copy_function=_link_or_copy, symlinks=True)
+            shutil.copytree(final, scratch, copy_function=link_or_copy, symlinks=True)
         scratch.mkdir(exist_ok=True)
         yield Draft(scratch, final, cases)
     _outdate_preprocessing(final.name)
 
 
-def _link_or_copy(source: str, target: str) -> None:
+def link_or_copy(source: str, target: str) -> None:
     try:
         os.link(source, target)
     except OSError:  # a file system without hard links

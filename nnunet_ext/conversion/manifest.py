@@ -104,7 +104,7 @@ def _subject_folder(folder: Path, label_map: LabelMap | None, cohort: str | None
         cohort,
         short_axis=parts.get("short_axis"),
         four_chamber=parts.get("four_chamber"),
-        transform=parts.get("transform.tfm"),
+        transform=parts.get("transform.json"),
     )
 
 

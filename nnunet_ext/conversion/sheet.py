@@ -13,30 +13,35 @@ from nnunet_ext.imaging.series import Segmentation, Series
 TILE_PIXELS, SLICES_SHOWN, ROWS_PER_SHEET = 160, 4, 12
 
 
+def sheet_row(name: str, series: Series, segmentation: Segmentation) -> Image.Image:
+    """Four slices at the largest labelled LV, then four at the smallest."""
+    series, segmentation = series.standard(), segmentation.standard()
+    counts = segmentation.counts
+    frames = sorted(segmentation.labelled_frames, key=lambda frame: counts[frame, :, LV].sum())
+    ends = [frames[-1], frames[0]]
+    square = heart_square(segmentation.labels[ends], series.grid.spacing_mm[1:])
+    limits = display_range(series.pixels[ends])
+    row = Image.new("RGB", (2 * SLICES_SHOWN * TILE_PIXELS, TILE_PIXELS))
+    for half, frame in enumerate(ends):
+        filled = np.flatnonzero(counts[frame, :, LV:IGNORE].any(axis=-1))
+        shares = np.linspace(0.1, 0.9, SLICES_SHOWN) if filled.size else []
+        for column, share in enumerate(shares, start=half * SLICES_SHOWN):
+            at = frame, filled[int(share * filled.size)]
+            tile = contour_tile(series.pixels[at], segmentation.labels[at], limits, square, TILE_PIXELS)
+            caption = f"{name}\n" * (column == 0) + f"frame {at[0]}, slice {at[1]}"
+            ImageDraw.Draw(tile).text((3, 2), caption, "yellow", stroke_width=1, stroke_fill="black")
+            row.paste(tile, (column * TILE_PIXELS, 0))
+    return row
+
+
 class Sheets:
-    """One row per subject: four slices at the largest labelled LV, then four at the smallest."""
+    """Collects one row per subject into numbered pictures."""
 
     def __init__(self, dataset_folder: Path) -> None:
         self.folder = dataset_folder / "overlays"
         self.rows: list[Image.Image] = []
 
-    def add(self, name: str, series: Series, segmentation: Segmentation) -> None:
-        series, segmentation = series.standard(), segmentation.standard()
-        counts = segmentation.counts
-        frames = sorted(segmentation.labelled_frames, key=lambda frame: counts[frame, :, LV].sum())
-        ends = [frames[-1], frames[0]]
-        square = heart_square(segmentation.labels[ends], series.grid.spacing_mm[1:])
-        limits = display_range(series.pixels[ends])
-        row = Image.new("RGB", (2 * SLICES_SHOWN * TILE_PIXELS, TILE_PIXELS))
-        for half, frame in enumerate(ends):
-            filled = np.flatnonzero(counts[frame, :, LV:IGNORE].any(axis=-1))
-            shares = np.linspace(0.1, 0.9, SLICES_SHOWN) if filled.size else []
-            for column, share in enumerate(shares, start=half * SLICES_SHOWN):
-                at = frame, filled[int(share * filled.size)]
-                tile = contour_tile(series.pixels[at], segmentation.labels[at], limits, square, TILE_PIXELS)
-                caption = f"{name}\n" * (column == 0) + f"frame {at[0]}, slice {at[1]}"
-                ImageDraw.Draw(tile).text((3, 2), caption, "yellow", stroke_width=1, stroke_fill="black")
-                row.paste(tile, (column * TILE_PIXELS, 0))
+    def add(self, row: Image.Image) -> None:
         self.rows.append(row)
         if len(self.rows) == ROWS_PER_SHEET:
             self.flush()

@@ -11,11 +11,12 @@ import numpy as np
 
 from nnunet_ext.errors import InputError
 from nnunet_ext.imaging.dicom_planes import Plane
+from nnunet_ext.imaging.geometry import LPS_TO_RAS, TYPICAL_APEX_RAS
 
 PARALLEL_DEGREES = 1.5
 SAME_SLICE_MM = 0.3
 MIN_STACK_SLICES = 4
-TYPICAL_LONG_AXIS_LPS = np.array([0.64, -0.62, -0.45])  # towards the apex
+TYPICAL_LONG_AXIS_LPS = LPS_TO_RAS[:3, :3] @ TYPICAL_APEX_RAS
 SHORT_AXIS_DEGREES = 40.0  # the axial, coronal and sagittal planes are all further off
 CHOOSE = "Choose with --series NUMBER[,NUMBER...]."
 

@@ -20,6 +20,13 @@ def stem(path: Path) -> str:
     return next((name[: -len(end)] for end in suffixes if name.lower().endswith(end)), name)
 
 
+def with_companions(path: Path) -> list[Path]:
+    """A scan's path and, for a detached header, the data files of the same name."""
+    if path.suffix.lower() not in (".mhd", ".nhdr"):
+        return [path]
+    return sorted(p for p in path.parent.iterdir() if p.name.startswith(f"{path.stem}.") and p.is_file())
+
+
 def check_output_file(output: Path, *inputs: Path) -> None:
     if not output.name.lower().endswith(NIFTI_SUFFIXES):
         raise InputError(f"{output}: the output's name must end in .nii.gz or .nii.")

@@ -12,6 +12,7 @@ LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 SAME_PLACE_VOXELS = 0.1  # how far apart the corners of two equal grids may be
 THICK_SLICE_RATIO = 1.8
 SPACING_RANGE_MM = (0.05, 40.0)
+TYPICAL_APEX_RAS = np.array([-0.64, 0.62, -0.45])  # left, anterior and inferior
 # In the standard view, rows run towards the feet and columns towards the left and the back.
 _DOWN_RAS, _ACROSS_RAS = np.array([0.0, -0.3, -1.0]), np.array([-1.0, -0.6, -0.01])
 
@@ -22,6 +23,10 @@ class AxisOrder:
 
     axes: tuple[int, ...] = (0, 1, 2)
     flips: tuple[bool, ...] = (False, False, False)
+
+    def inverse(self) -> "AxisOrder":
+        axes = tuple(self.axes.index(axis) for axis in range(3))
+        return AxisOrder(axes, tuple(self.flips[axis] for axis in axes))
 
     def apply(self, array: np.ndarray) -> np.ndarray:
         """A view of an array whose last three axes are spatial."""
@@ -46,6 +51,10 @@ class Grid:
         affine = np.eye(4)
         affine[:3, :3], affine[:3, 3] = steps_mm[::-1].T, origin_mm
         return cls(tuple(int(size) for size in shape), affine)
+
+    @classmethod
+    def centred(cls, shape: Any, steps_mm: np.ndarray, centre_mm: np.ndarray) -> "Grid":
+        return cls.from_steps(shape, steps_mm, centre_mm - (np.array(shape) - 1) / 2 @ steps_mm)
 
     @property
     def steps_mm(self) -> np.ndarray:
@@ -98,6 +107,12 @@ class Grid:
         flip_y, flip_x = bool(units[down] @ _DOWN_RAS < 0), bool(units[across] @ _ACROSS_RAS < 0)
         left_handed = bool(np.linalg.det(units[[across, down, through]]) < 0)
         return AxisOrder((through, down, across), (left_handed ^ flip_y ^ flip_x, flip_y, flip_x))
+
+    def ras_order(self) -> AxisOrder:
+        """The order in which x, y and z come closest to running right, anterior and superior."""
+        cosines = self.directions[:, ::-1]
+        axes = max(permutations(range(3)), key=lambda axes: np.abs(cosines[axes, range(3)]).sum())
+        return AxisOrder(axes, tuple((cosines[axes, range(3)] < 0).tolist()))
 
     def order_matching(self, other: "Grid") -> AxisOrder | None:
         """The order that turns this grid into ``other``, if both are the same voxels."""

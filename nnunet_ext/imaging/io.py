@@ -142,8 +142,8 @@ def write_series(path: Path | str, series: Series) -> None:
     )
 
 
-def write_segmentation(path: Path | str, segmentation: Segmentation) -> None:
-    annotations: dict[str, Any] = {}
+def write_segmentation(path: Path | str, segmentation: Segmentation, annotations: dict[str, Any] | None = None) -> None:
+    annotations = dict(annotations or {})
     if segmentation.declared is not None:
         annotations["drawn"] = (segmentation.declared @ _BITS).tolist()
     if segmentation.propagated_frames:

@@ -69,6 +69,9 @@ class Scan:
         binned = voxels if voxels.ndim == 5 else voxels[None]
         return cls(grid, binned.shape[1], len(binned), lambda b, t: binned[b, t], acquisition)
 
+    def __len__(self) -> int:
+        return self.frames
+
     def images(self, respiratory_bin: int = 0) -> Iterator[np.ndarray]:
         """Each frame, refusing one that cannot be measured."""
         for frame in range(self.frames):
@@ -134,7 +137,9 @@ class Segmentation:
     def drawn(self) -> np.ndarray:
         """Per ``(frame, slice, structure)``, whether absence means that it is not there."""
         shown = self.counts[..., list(STRUCTURES.values())] > 0
-        sought = shown.any(axis=1, keepdims=True) if self.declared is None else self.declared
+        sought = shown.any(axis=1, keepdims=True)
+        if self.declared is not None:
+            sought = self.declared & sought.any(axis=-1, keepdims=True)
         return (sought | shown) & self.counts[..., :IGNORE].any(axis=-1, keepdims=True)
 
     @property
@@ -159,7 +164,7 @@ class Segmentation:
             declared = declared[:, ::-1] if np.allclose(old, -new, atol=0.1) else everywhere
         return replace(self, labels=order.apply(self.labels), grid=grid, declared=declared)
 
-    def matched_to(self, series: Series) -> "Segmentation":
+    def matched_to(self, series: Series | Scan) -> "Segmentation":
         """These labels on a series' grid, refusing labels that belong to another image."""
         if len(self) != len(series):
             raise InputError(f"the labels have {len(self)} frame(s) and the image has {len(series)}.")

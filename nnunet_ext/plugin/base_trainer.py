@@ -9,7 +9,8 @@ from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
 from nnunet_ext.hardware import tune_cpu
 from nnunet_ext.errors import InputError
-from nnunet_ext.files import read_json
+from nnunet_ext.files import read_json, write_json
+from nnunet_ext.plugin.registry import TRAINING_SUBJECTS_FILE
 from nnunet_ext.plugin.optimizer import ConvMuon
 
 WARM_UP, DECAY = 0.03, 0.7  # shares of a short schedule
@@ -60,6 +61,15 @@ class CardiacTrainer(nnUNetTrainer):
                 if both := sides[a] & sides[b]:
                     raise InputError(f"{file}: subject {min(both)} is in both {a} and {b}.")
         return super().do_split()
+
+    def on_train_start(self) -> None:
+        subjects = sorted(set(map(self.subject_of, self.do_split()[0])))
+        record = Path(self.output_folder, TRAINING_SUBJECTS_FILE)
+        if self.current_epoch and record.exists() and read_json(record) != subjects:
+            raise InputError("the split changed since this training began. Start it again without --c.")
+        super().on_train_start()
+        if self.local_rank == 0:
+            write_json(record, subjects)
 
     def plot_network_architecture(self) -> None:
         """Stock needs a package that it does not install, and logs that as a failure."""

@@ -1,0 +1,154 @@
+"""The commands that run a model: analyze, cohort and predict."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from nnunet_ext.cli import options as shared
+from nnunet_ext.cli.terminal import progress_bar, say, show_result
+
+Regional = Annotated[bool, Option("--regional", help="Wall thickness and thickening in the AHA segments.")]
+Strain = Annotated[bool, Option("--strain", help="Global and segmental strain, with --regional.")]
+Meshes = Annotated[bool, Option("--meshes", help="Surfaces of every phase, and a 3D view in the report.")]
+Movie = Annotated[bool, Option("--movie", help="The cycle with contours, as a GIF.")]
+DicomSeg = Annotated[bool, Option("--dicom-seg", help="DICOM Segmentation objects and a Structured Report.")]
+Identify = Annotated[bool, Option("--identify", help="Show the patient's name, ID and study date in the report.")]
+
+
+def analyze(
+    scan: Annotated[Path, Argument(help="DICOM folder, zip or file, NIfTI, NRRD or MetaImage.")],
+    output: shared.OutputFolder,
+    model: shared.Model = None,
+    folds: shared.Folds = None,
+    segmentation: Annotated[Path | None, Option(help="Measure these labels in place of predicting.")] = None,
+    labels: shared.Labels = None,
+    height: Annotated[float | None, Option(help="In cm, for indexed values.")] = None,
+    weight: Annotated[float | None, Option(help="In kg, for indexed values.")] = None,
+    regional: Regional = False,
+    strain: Strain = False,
+    meshes: Meshes = False,
+    movie: Movie = False,
+    dicom_seg: DicomSeg = False,
+    identify: Identify = False,
+    series: shared.Series = None,
+    respiratory_bin: shared.Bin = None,
+    short_axis: shared.ShortAxis = None,
+    four_chamber: shared.FourChamber = None,
+    four_chamber_series: shared.FourChamberSeries = None,
+    transform: shared.Transform = None,
+    tta: shared.Tta = False,
+    device: shared.Device = "auto",
+) -> None:
+    """Volumes, ejection fractions and a report for one scan."""
+    shared.existing(scan, model, segmentation, short_axis, four_chamber, transform)
+    from nnunet_ext.workflows.analyze import analyze
+
+    with progress_bar("Segmenting") as advance:
+        metrics = analyze(
+            scan,
+            output,
+            advance=advance,
+            model_folder=model,
+            folds=shared.fold_names(folds),
+            segmentation=segmentation,
+            label_map=shared.label_map(labels),
+            height_cm=height,
+            weight_kg=weight,
+            regional=regional,
+            strain=strain,
+            meshes=meshes,
+            movie=movie,
+            dicom_seg=dicom_seg,
+            identify=identify,
+            series=shared.series_numbers(series),
+            respiratory_bin=respiratory_bin,
+            axes=shared.heart_axes(short_axis, four_chamber, transform, four_chamber_series),
+            tta=tta,
+            device=device,
+        )
+    show_result(metrics, output / "report.html")
+
+
+def cohort(
+    scans: Annotated[Path, Argument(help="Folder of scans, or a CSV manifest.")],
+    output: shared.OutputFolder,
+    model: shared.Model = None,
+    folds: shared.Folds = None,
+    labels: shared.Labels = None,
+    regional: Regional = False,
+    strain: Strain = False,
+    meshes: Meshes = False,
+    movie: Movie = False,
+    dicom_seg: DicomSeg = False,
+    identify: Identify = False,
+    tta: shared.Tta = False,
+    device: shared.Device = "auto",
+    jobs: shared.Jobs = None,
+    executor: shared.Executor = "here",
+    slurm: shared.Slurm = None,
+) -> None:
+    """Analyse many scans into one table. A rerun does only what is missing or changed."""
+    shared.existing(scans, model)
+    from nnunet_ext.workflows.cohort import ERROR, cohort
+
+    rows = cohort(
+        scans,
+        output,
+        workers=shared.workers(jobs, executor, slurm),
+        progress=say,
+        model_folder=model and model.absolute(),
+        folds=shared.fold_names(folds),
+        label_map=shared.label_map(labels),
+        regional=regional,
+        strain=strain,
+        meshes=meshes,
+        movie=movie,
+        dicom_seg=dicom_seg,
+        identify=identify,
+        tta=tta,
+        device=device,
+    )
+    counts = Counter(row["quality"] for row in rows)
+    say(f"{', '.join(f'{count} {name}' for name, count in counts.items())}. See {output / 'index.html'}")
+    if counts[ERROR]:
+        print(f"error: {counts[ERROR]} of {len(rows)} scans could not be analysed.", file=sys.stderr)
+        raise typer.Exit(1)
+
+
+def predict(
+    source: Annotated[Path, Option("-i", "--input", help="One scan, or a folder of scans.")],
+    output: shared.OutputFolder,
+    model: shared.Model = None,
+    folds: shared.Folds = None,
+    series: shared.Series = None,
+    respiratory_bin: shared.Bin = None,
+    short_axis: shared.ShortAxis = None,
+    four_chamber: shared.FourChamber = None,
+    four_chamber_series: shared.FourChamberSeries = None,
+    transform: shared.Transform = None,
+    tta: shared.Tta = False,
+    device: shared.Device = "auto",
+) -> None:
+    """Label files for 3D, 4D or 5D scans, each on its input's grid."""
+    shared.existing(source, model, short_axis, four_chamber, transform)
+    from nnunet_ext.inference.predict import predict
+
+    with progress_bar("Segmenting") as advance:
+        written = predict(
+            source,
+            output,
+            model,
+            folds=shared.fold_names(folds),
+            tta=tta,
+            device=device,
+            series=shared.series_numbers(series),
+            respiratory_bin=respiratory_bin,
+            axes=shared.heart_axes(short_axis, four_chamber, transform, four_chamber_series),
+            advance=advance,
+            progress=say,
+        )
+    say(f"Wrote {len(written)} label file(s) to {output}")

@@ -1,0 +1,89 @@
+"""The commands that score against reference labels: evaluate and crossval."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from nnunet_ext.cli import options as shared
+from nnunet_ext.cli.terminal import say
+from nnunet_ext.errors import InputError
+
+if TYPE_CHECKING:
+    from nnunet_ext.evaluation.tables import Evaluation
+
+
+def _show(result: "Evaluation", output: Path) -> None:
+    for line in result.headlines():
+        say(line)
+    say(f"Report: {output / 'report.html'}")
+
+
+def _named(texts: list[str]) -> dict[str, Path]:
+    methods: dict[str, Path] = {}
+    for text in texts:
+        name, _, folder = ("", "", text) if Path(text).exists() else text.rpartition("=")
+        shared.existing(Path(folder))
+        if (name := name or Path(folder).absolute().name) in methods:
+            raise InputError(f"two methods are named {name}. Name them as in --prediction NAME=DIR.")
+        methods[name] = Path(folder)
+    return methods
+
+
+def evaluate(
+    reference: Annotated[Path, Option(help="Folder of reference labels.")],
+    prediction: Annotated[list[str], Option(metavar="[NAME=]DIR", help="Folder of predictions. Repeat for several methods.")],
+    output: shared.OutputFolder,
+    subjects: Annotated[Path | None, Option(help="CSV with subject, cohort and healthy.")] = None,
+    reference_labels: Annotated[str | None, Option(help="The reference's label map, as in lv=3,myo=2,rv=1.")] = None,
+    prediction_labels: Annotated[str | None, Option(help="The predictions' label map.")] = None,
+    clinical_only: Annotated[bool, Option("--clinical-only", help="Compare volumes alone, for sets on different grids.")] = False,
+    image: Annotated[Path | None, Option(help="A cine on which to draw OF-net's flow and features.")] = None,
+    model: shared.Model = None,
+    figures: Annotated[bool, Option(help="Draw the figures.")] = True,
+) -> None:
+    """Tables, statistics and figures for predictions against reference labels."""
+    shared.existing(reference, subjects, image, model)
+    methods = _named(prediction)
+    from nnunet_ext.workflows.evaluate import evaluate
+
+    result = evaluate(
+        reference,
+        methods,
+        output,
+        subjects=subjects,
+        reference_map=shared.label_map(reference_labels),
+        prediction_map=shared.label_map(prediction_labels),
+        clinical_only=clinical_only,
+        image=image,
+        model_folder=model,
+        figures=figures,
+    )
+    _show(result, output)
+
+
+def crossval(
+    dataset: shared.Dataset,
+    output: shared.OutputFolder,
+    trainer: Annotated[list[str] | None, Option("-tr", "--trainer", help="Trainer. Repeat to compare several.")] = None,
+    plans: Annotated[str | None, Option("-p", "--plans", help="Plans, which are made if missing.")] = None,
+    folds: shared.Folds = None,
+    device: shared.Device = "auto",
+    jobs: shared.Jobs = None,
+    executor: shared.Executor = "here",
+    slurm: shared.Slurm = None,
+) -> None:
+    """Train each fold, predict its test subjects with that fold alone, and evaluate. Resumes."""
+    from nnunet_ext.workflows.crossval import crossval
+
+    result = crossval(
+        dataset,
+        output,
+        trainers=trainer or (),
+        plans=plans,
+        folds=shared.fold_names(folds),
+        device=device,
+        workers=shared.workers(jobs, executor, slurm),
+        progress=say,
+    )
+    _show(result, output / "evaluation")

@@ -1,0 +1,54 @@
+"""The entry point. Commands import what they need when they run, so that help answers at once."""
+
+import sys
+
+import typer
+
+from nnunet_ext import __version__
+from nnunet_ext.cli import analysis, conversion, evaluation, free_running, setup
+from nnunet_ext.cli.options import joined_folds
+from nnunet_ext.errors import InputError
+
+app = typer.Typer(
+    help="Cardiac MRI over time, for nnU-Net v2. Research use, not a medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (
+    analysis.analyze,
+    analysis.cohort,
+    analysis.predict,
+    conversion.convert,
+    free_running.propagate,
+    free_running.reorient,
+    free_running.split,
+    free_running.merge,
+    evaluation.evaluate,
+    evaluation.crossval,
+    setup.demo,
+    setup.doctor,
+    setup.register,
+):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"nnunet-ext {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(version: bool = typer.Option(False, "--version", callback=_show_version, is_eager=True, help="Show the version.")) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(joined_folds(sys.argv[1:]), prog_name="nnunet-ext")
+    except (InputError, OSError) as error:
+        print("error:", " ".join(str(error).split()), file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,84 @@
+"""The options that several commands share, and how their text is read."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Option
+
+from nnunet_ext.errors import InputError
+from nnunet_ext.files import require
+from nnunet_ext.imaging.discovery import parse_series
+from nnunet_ext.jobs import Workers
+
+if TYPE_CHECKING:
+    from nnunet_ext.imaging.labels import LabelMap
+
+OutputFolder = Annotated[Path, Option("-o", "--output", help="Folder for the results.")]
+OutputFile = Annotated[Path, Option("-o", "--output", help="NIfTI file to write.")]
+Dataset = Annotated[int, Option("-d", "--dataset", help="nnU-Net dataset ID.")]
+Model = Annotated[Path | None, Option("-m", "--model", help="Model folder.  [default: the bundled model]")]
+Folds = Annotated[list[str] | None, Option("-f", "--folds", help="Folds, as in -f 0 1 2.  [default: all that the folder holds]")]
+Tta = Annotated[bool, Option("--tta", help="Average over mirrored images: 4 to 8 times the work.")]
+Device = Annotated[str, Option("-device", "--device", help="auto, cpu, cuda or cuda:N.")]
+Labels = Annotated[str | None, Option("--labels", "--label-map", help="What the label values mean, as in lv=3,myo=2,rv=1.")]
+Series = Annotated[str | None, Option(help="DICOM series numbers of the stack, as in 7 or 7,8,9.")]
+Bin = Annotated[int | None, Option("--bin", help="Respiratory bin of a 5D scan, from 0.")]
+Engine = Annotated[Literal["ants", "fast"], Option(help="Registration: ANTs SyN, or ours in PyTorch.")]
+ShortAxis = Annotated[Path | None, Option(help="Short-axis cine that gives the long axis.")]
+FourChamber = Annotated[Path | None, Option(help="Four-chamber cine that gives the turn about it.")]
+FourChamberSeries = Annotated[int | None, Option(help="Its DICOM series number, within a whole study.")]
+Transform = Annotated[Path | None, Option(help="A transform saved by 'reorient'.")]
+Jobs = Annotated[int | None, Option("-j", "--jobs", min=1, help="Worker processes, or tasks of the job array.")]
+Executor = Annotated[Literal["here", "slurm", "local"], Option(help="Run here, or through submitit on Slurm or locally.")]
+Slurm = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A submitit parameter, as in slurm_partition=gpu. Repeatable.")]
+
+
+def label_map(text: str | None) -> "LabelMap | None":
+    from nnunet_ext.imaging.labels import parse_label_map
+
+    return None if text is None else parse_label_map(text)
+
+
+def series_numbers(text: str | None) -> list[int]:
+    return [] if text is None else parse_series(text)
+
+
+def fold_names(given: list[str] | None) -> list[str]:
+    return [fold for each in given or [] for fold in each.replace(",", " ").split()]
+
+
+def joined_folds(arguments: list[str]) -> list[str]:
+    """Let ``-f 0 1 2`` work as it does in nnU-Net, though an option here takes one value.
+
+    >>> joined_folds(["-f", "0", "1", "scan.zip"])
+    ['-f', '0,1', 'scan.zip']
+    """
+    result: list[str] = []
+    for argument in arguments:
+        if result[-2:-1] in (["-f"], ["--folds"]) and (argument == "all" or (argument.isdecimal() and len(argument) < 3)):
+            result[-1] += f",{argument}"
+        else:
+            result.append(argument)
+    return result
+
+
+def workers(count: int | None, executor: str, settings: list[str] | None) -> Workers:
+    parameters: dict[str, Any] = {}
+    for setting in settings or []:
+        key, _, value = setting.partition("=")
+        if not value or executor == "here":
+            raise InputError("--slurm takes KEY=VALUE, and goes with --executor slurm.")
+        parameters[key] = int(value) if value.isdecimal() else value
+    return Workers(count, executor, parameters)
+
+
+def existing(*paths: Path | None) -> None:
+    """Refuse a mistyped path before anything slow is imported."""
+    for path in filter(None, paths):
+        require(path)
+
+
+def heart_axes(short_axis: Path | None, four_chamber: Path | None, transform: Path | None, series: int | None) -> Any:
+    from nnunet_ext.imaging.reorient import known_axes
+
+    return known_axes(short_axis, four_chamber, transform, series)

@@ -1,0 +1,48 @@
+"""The commands about the installation itself: demo, doctor and register."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from nnunet_ext.cli.terminal import say, show_result
+from nnunet_ext.inference.bundled import BUNDLED_MODEL
+
+
+def demo(
+    kind: Annotated[Literal["cine", "free-running"], Argument()] = "cine",
+    output: Annotated[Path, Option("-o", "--output", help="Folder for everything the demo makes.")] = Path("demo"),
+) -> None:
+    """Convert, train, predict and report on synthetic hearts, in a few minutes on a CPU."""
+    from nnunet_ext.workflows.demo import demo
+
+    result = demo(kind, output, progress=say)
+    scores = ", ".join(f"{name} {value:.3f}" for name, value in result.dice.items())
+    say(f"On a synthetic subject that training never saw: Dice {scores}; true LV EF {result.true_lv_ef_percent:.1f} %.")
+    show_result(result.metrics, result.report)
+
+
+def doctor() -> None:
+    """Say what is installed, what nnU-Net finds, and how to fix what it does not."""
+    from nnunet_ext.plugin.installation import doctor
+
+    checks = doctor()
+    for check in checks:
+        say(f"{'FIX' if check.fix else 'ok':<4}{check.subject}: {check.found}")
+        if check.fix:
+            say(f"    {check.fix}")
+    say(f"ok  bundled model: {BUNDLED_MODEL}")
+    if any(check.fix for check in checks):
+        raise typer.Exit(1)
+
+
+def register(remove: Annotated[bool, Option("--remove", help="Take the copies away again.")] = False) -> None:
+    """Let an editable or separately installed nnU-Net find our trainers and planners."""
+    from nnunet_ext.plugin.installation import register
+
+    changed = register(remove=remove)
+    for path in changed:
+        say(f"{'Removed' if remove else 'Wrote'} {path}")
+    if not changed:
+        say("Nothing to do: nnU-Net is installed beside nnunet_ext.")

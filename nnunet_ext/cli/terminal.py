@@ -1,0 +1,45 @@
+"""What the commands print."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from nnunet_ext.reporting.key_figures import MAIN_ROWS, key_figures
+
+
+def say(line: str) -> None:
+    print(line, flush=True)
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
+    """A bar on a terminal, and a line per quarter in a log."""
+    if not sys.stdout.isatty():
+        done = 0.0
+
+        def log(share: float) -> None:
+            nonlocal done
+            before, done = done, done + share
+            if int(4 * before + 1e-6) < int(4 * done + 1e-6) <= 4:
+                say(f"{title}: {min(done, 1):.0%}")
+
+        yield log
+        return
+    from rich.progress import Progress
+
+    with Progress(transient=True) as bar:
+        task = bar.add_task(title, total=1)
+        yield lambda share: bar.advance(task, share)
+
+
+def show_result(metrics: Mapping[str, Any], report: Path) -> None:
+    for note in metrics["notes"]:
+        say(note)
+    for title, lv, rv, unit in [("", "LV", "RV", ""), *key_figures(metrics)[:MAIN_ROWS]]:
+        say(f"{title:<22}{lv:>7}{rv:>7}  {unit}".rstrip())
+    say(f"Quality: {metrics['quality']}")
+    for finding in metrics["quality_findings"]:
+        say(f"  - {finding['reason']}")
+    say(f"Report: {report}")

@@ -1,0 +1,78 @@
+"""OF-net over a whole cine: the heart is found once, and each slice goes through as a sequence."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch.nn.functional as F
+from torch import Tensor
+
+from nnunet_ext.imaging.series import Series
+from nnunet_ext.imaging.components import keep_largest
+from nnunet_ext.inference import regions
+from nnunet_ext.inference.model import Model
+from nnunet_ext.inference.regions import Box, Prediction
+from nnunet_ext.networks.preparation import Preparation, intensity_range
+
+MARGIN_MM = 15.0
+SCOUT_SLICES = 12
+
+
+def segment_cine(model: Model, series: Series, advance: Callable[[float], None]) -> list[Prediction]:
+    """Labels for each frame of a series in the standard axis order."""
+    preparation = Preparation.from_configuration(model.configuration)
+    shape, spacing_mm = series.grid.shape, series.grid.spacing_mm[1:]
+    limits = intensity_range(series.pixels, preparation.clip_percentiles)
+    size = preparation.size(shape[1:], spacing_mm.tolist())
+
+    def prepared(images: np.ndarray) -> Tensor:
+        return preparation.apply(images, limits, size, model.device)
+
+    heart = _scout(model, series, prepared)
+    if heart is None:
+        advance(1)
+        return [Prediction(np.zeros(shape, dtype=np.uint8)) for _ in series.pixels]
+    margin = np.ceil(MARGIN_MM / spacing_mm * size / shape[1:]).astype(int).tolist()
+    matrices = [regions.linear_matrix(*pair) for pair in zip(size, shape[1:], strict=True)]
+    while True:
+        box = _network_box(model, heart, margin, size)
+        to_image, filled = regions.back_to_image(matrices, box)
+        slices = []
+        for frames in series.pixels.swapaxes(0, 1):
+            logits = _logits(model, prepared(frames)[:, :, box[0], box[1]], stills=series.stills)
+            slices.append(regions.decide(regions.along_axes(logits.transpose(0, 1), to_image)))
+            advance(1 / shape[0])
+        labels, unsure = (np.stack(each, axis=1) for each in zip(*slices, strict=True))
+        for frame in labels:
+            keep_largest(frame, thick_slices=True)
+        if not regions.reaches_edge(labels.any(axis=(0, 1)), filled, shape[1:]):
+            return [regions.pasted(*each, (slice(None), *filled), shape) for each in zip(labels, unsure, strict=True)]
+        heart, margin = box, [2 * each for each in margin]
+
+
+def _logits(model: Model, frames: Tensor, *, stills: bool) -> Tensor:
+    height, width = frames.shape[2:]
+    multiple = model.networks[0].size_multiple
+    padded = F.pad(frames, (0, -width % multiple, 0, -height % multiple))
+    return model.logits(padded, "forward_sequence", stills=stills)[..., :height, :width]
+
+
+def _scout(model: Model, series: Series, prepared: Callable[[np.ndarray], Tensor]) -> Box | None:
+    """The heart's box, from one whole image of each slice at alternating times."""
+    slices = series.grid.shape[0]
+    chosen = np.unique(np.linspace(0, slices - 1, SCOUT_SLICES).round().astype(int))
+    # Starting from the brightest frame makes the result independent of the first phase saved.
+    first = int(series.pixels[:, slices // 2].sum(axis=(1, 2), dtype=float).argmax())
+    frames = (first + np.arange(len(chosen)) % 2 * (len(series) // 2)) % len(series)
+    images = prepared(series.pixels[frames, chosen])
+    found = [regions.decide(_logits(model, few, stills=True).transpose(0, 1))[0] for few in images.split(4)]
+    box = regions.find_heart(np.concatenate(found))
+    return box and box[1:]
+
+
+def _network_box(model: Model, heart: Box, margin: list[int], size: tuple[int, ...]) -> Box:
+    multiple = model.networks[0].size_multiple
+    # Less than a training patch gives too little context; much more only costs time.
+    smallest = [min(length, 128) for length in model.configuration["patch_size"]]
+    box = regions.widened(heart, margin, smallest, size)
+    rounded = [-(-(part.stop - part.start) // multiple) * multiple for part in box]
+    return regions.widened(box, [0, 0], rounded, size)

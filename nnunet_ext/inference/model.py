@@ -1,0 +1,177 @@
+"""Loading a trained model without running any code stored in it."""
+
+import pickle
+import pydoc
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nnunet_ext.errors import InputError, about
+from nnunet_ext.hardware import choose_device
+from nnunet_ext.imaging.geometry import THICK_SLICE_RATIO, Grid
+from nnunet_ext.imaging.labels import LV, MYO, RV
+from nnunet_ext.inference.model_folder import ModelFolder
+from nnunet_ext.networks.ofnet import VARIANTS, OFNet
+from nnunet_ext.networks.preparation import PLANS_KEY
+
+NETWORK_PACKAGES = ("torch.nn.", "dynamic_network_architectures.")
+# Stock trainers of these names build the network that the plans describe.
+_PLAIN_TRAINER = re.compile(r"nnUNetTrainer(FreeRunning.*|_\d+epochs?.*|NoMirroring)?")
+_LABEL_NAMES = {  # searched in this order
+    MYO: r"myo|^(mlv|lvm|lvwall)$",
+    LV: r"^(lv|leftventric(le|ular))(b|bp|c|cavity|blood|bloodpool|pool|endo)?$",
+    RV: r"^(rv|rightventric(le|ular))(b|bp|c|cavity|blood|bloodpool|pool|endo)?$",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """The networks of one or more folds, ready on their device."""
+
+    folder: ModelFolder
+    configuration: dict[str, Any]
+    networks: list[Any]
+    device: torch.device
+    mirror_axes: tuple[int, ...]  # empty without test-time augmentation
+    label_values: np.ndarray  # what to write for each output channel
+    has_our_labels: bool
+
+    @property
+    def is_ofnet(self) -> bool:
+        return PLANS_KEY in self.configuration
+
+    @property
+    def wants_stacks(self) -> bool | None:
+        """Whether it was trained on thick slices; None where its plans do not say."""
+        spacing = self.folder.plans.get("original_median_spacing_after_transp")
+        return bool(max(spacing) >= THICK_SLICE_RATIO * np.median(spacing)) if spacing else None
+
+    @property
+    def wants_reoriented(self) -> bool:
+        return bool(self.folder.dataset.get("nnunet_ext", {}).get("reoriented"))
+
+    def misfit(self, grid: Grid) -> str | None:
+        """Why the model's result on this kind of scan cannot be trusted, if so."""
+        if self.wants_stacks in (None, grid.is_stack):
+            return None
+        if grid.is_stack:
+            return "The model was made for isotropic volumes, and this is a thick-slice stack."
+        return "The model was made for short-axis stacks, and this is an isotropic volume."
+
+    @torch.inference_mode()
+    def logits(self, images: Tensor, entry: str = "forward", **options: Any) -> Tensor:
+        """The mean over folds and mirrorings of the networks' method ``entry``."""
+        axes = [axis + 2 for axis in self.mirror_axes]
+        flips = [each for count in range(len(axes) + 1) for each in combinations(axes, count)]
+        with torch.autocast(self.device.type, enabled=self.device.type == "cuda"):
+            passes = (
+                _flipped(getattr(network, entry)(_flipped(images, flip), **options), flip).float()
+                for network in self.networks
+                for flip in flips
+            )
+            return sum(passes, start=next(passes)) / (len(self.networks) * len(flips))
+
+
+def _flipped(tensor: Tensor, axes: Sequence[int]) -> Tensor:
+    return tensor.flip(tuple(axes)) if axes else tensor
+
+
+def load_model(folder: ModelFolder | None = None, *, device: str = "auto", tta: bool = False) -> Model:
+    """Load the bundled model, or any of ours, or a stock 2D or 3D nnU-Net model."""
+    folder, where = folder or ModelFolder.find(), choose_device(device)
+    with about(folder.path):
+        networks = []
+        try:
+            for file in folder.checkpoints:
+                checkpoint = read_checkpoint(file)
+                name = checkpoint["init_args"]["configuration"]
+                networks.append(_network(folder, name, checkpoint).to(where))
+        except (KeyError, TypeError) as error:
+            raise InputError(f"the plans or the checkpoint are incomplete ({error}).") from None
+        axes = tuple(checkpoint.get("inference_allowed_mirroring_axes") or ()) if tta else ()
+        values, ours = _label_values(_class_names(folder))
+        return Model(folder, folder.configuration(name), networks, where, axes, values, ours)
+
+
+def read_checkpoint(file: Any) -> dict[str, Any]:
+    """Unpickle tensors, plain values and the NumPy numbers of nnU-Net's log, and nothing else."""
+    scalar = np.float32(0).__reduce__()[0]
+    kinds = [type(np.dtype(code)) for code in "?bBhHiIlLefd"]
+    allowed: list[Any] = [scalar, (scalar, "numpy.core.multiarray.scalar"), np.dtype, *kinds]
+    try:
+        with torch.serialization.safe_globals(allowed):
+            return torch.load(file, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError):
+        raise InputError(
+            f"{file.parent.name}/{file.name} is damaged, or holds code that loading would run."
+        ) from None
+
+
+def _class_names(folder: ModelFolder) -> list[str]:
+    labels = {name: value for name, value in folder.dataset["labels"].items() if name != "ignore"}
+    if any(isinstance(value, list) for value in labels.values()):
+        raise InputError("region-based models are not supported; use nnUNetv2_predict.")
+    return sorted(labels, key=lambda name: int(labels[name]))
+
+
+def _label_values(names: list[str]) -> tuple[np.ndarray, bool]:
+    """Our values where every class has a name that we know, else the model's own."""
+    squeezed = [re.sub(r"[\W_]", "", name.lower()) for name in names[1:]]
+    ours = [next((v for v, p in _LABEL_NAMES.items() if re.search(p, name)), 0) for name in squeezed]
+    known = all(ours) and len(set(ours)) == len(ours)
+    return np.array([0, *ours] if known else range(len(names)), dtype=np.uint8), known
+
+
+def _network(folder: ModelFolder, name: str, checkpoint: dict[str, Any]) -> nn.Module:
+    configuration, trainer = folder.configuration(name), checkpoint["trainer_name"]
+    architecture, classes = configuration["architecture"], len(_class_names(folder))
+    if "previous_stage" in configuration or len(configuration["normalization_schemes"]) != 1:
+        raise InputError("cascades and multi-channel models are not supported; use nnUNetv2_predict.")
+    network: nn.Module
+    if PLANS_KEY in configuration and trainer.split("_")[0] in VARIANTS:
+        network = OFNet.for_trainer(trainer, architecture["arch_kwargs"])
+    else:
+        options = dict(architecture["arch_kwargs"])
+        for key in architecture["_kw_requires_import"]:
+            options[key] = options[key] and _network_class(options[key])
+        if PLANS_KEY not in configuration:
+            build = _network_class(architecture["network_class_name"])
+        if PLANS_KEY in configuration or not _PLAIN_TRAINER.fullmatch(trainer):
+            network = _ask_trainer(folder, name, trainer, classes)
+        else:
+            network = build(input_channels=1, num_classes=classes, deep_supervision=False, **options)
+    try:
+        network.load_state_dict(checkpoint["network_weights"])
+    except RuntimeError:
+        raise InputError("the checkpoint's weights do not fit the network in plans.json.") from None
+    network.eval()
+    if isinstance(network, OFNet):
+        network.fold_normalisation()
+    planar = len(configuration["patch_size"]) == 2
+    return network.to(memory_format=torch.channels_last if planar else torch.channels_last_3d)  # type: ignore[call-overload]
+
+
+def _network_class(name: str) -> type[nn.Module]:
+    found = pydoc.locate(name) if name.startswith(NETWORK_PACKAGES) else None
+    if not (isinstance(found, type) and issubclass(found, nn.Module)):
+        raise InputError(f"plans.json names {name}, which is not a network of nnU-Net or PyTorch.")
+    return found
+
+
+def _ask_trainer(folder: ModelFolder, name: str, trainer: str, classes: int) -> nn.Module:
+    """Slow to import, but a trainer that we do not know may change the architecture."""
+    from nnunetv2.utilities.find_objects import recursive_find_trainer_class_by_name
+    from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
+
+    try:
+        found = recursive_find_trainer_class_by_name(trainer)
+    except RuntimeError:
+        raise InputError(f"its trainer, {trainer}, is not installed.") from None
+    plans = PlansManager(folder.plans)
+    return found.build_network_architecture(plans, plans.get_configuration(name), 1, classes, False)

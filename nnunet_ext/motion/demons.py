@@ -1,0 +1,73 @@
+"""Batched multi-scale diffeomorphic registration in PyTorch, in 2D and 3D.
+
+Each iteration takes a smooth step of under half a voxel and composes it with the field so far.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from nnunet_ext.motion.warping import (
+    compose,
+    gradient,
+    jacobian_determinant,
+    resize,
+    resize_field,
+    smooth,
+    warp,
+)
+
+MAX_STEP_VOXELS = 0.45
+MIN_JACOBIAN = 0.1
+INVERSION_STEPS, INVERSION_TOLERANCE_VOXELS = 30, 0.1
+
+
+@dataclass(frozen=True)
+class Demons:
+    levels: Sequence[tuple[int, int]]  # shrink factor, iterations
+    step_sigma: float  # in each level's voxels, as is field_sigma
+    field_sigma: float
+    damping: float
+
+
+@torch.no_grad()
+def register(fixed: Tensor, moving: Tensor, settings: Demons) -> tuple[Tensor, Tensor]:
+    """The fields that pull ``moving`` onto ``fixed`` and the reverse. Neither folds."""
+    rank = fixed.ndim - 2
+    field = fixed.new_zeros(len(fixed), rank, *[1] * rank)
+    for shrink, iterations in settings.levels:
+        space = [max(round(size / shrink), 2) for size in fixed.shape[2:]]
+        target, source = (resize(smooth(each, 0.4 * (shrink - 1)), space) for each in (fixed, moving))
+        field, slope = resize_field(field, space), gradient(target)
+        for _ in range(iterations):
+            warped = warp(source, field)
+            both, residual = (slope + gradient(warped)).mul_(0.5), target - warped
+            energy = both.square().sum(dim=1, keepdim=True)
+            sums = smooth(torch.cat([both * residual, energy], dim=1), settings.step_sigma)
+            step = sums[:, :rank] / (sums[:, rank:] + settings.damping)
+            step *= (1 + step.square().sum(dim=1, keepdim=True) / MAX_STEP_VOXELS**2).rsqrt()
+            field = smooth(compose(step, field), settings.field_sigma)
+    field = _unfolded(resize_field(field, fixed.shape[2:]))
+    return field, _unfolded(invert(field))
+
+
+def invert(field: Tensor) -> Tensor:
+    """By damped fixed-point iteration, with more steps for a field that strains more."""
+    inverse = -field
+    for _ in range(INVERSION_STEPS):
+        error = compose(inverse, field)
+        worst = error.flatten(1).abs().amax(dim=1).view(-1, *[1] * (field.ndim - 1))
+        if worst.max() < INVERSION_TOLERANCE_VOXELS:
+            break
+        inverse = inverse - 0.7 * error * (worst >= INVERSION_TOLERANCE_VOXELS)
+    return inverse
+
+
+def _unfolded(field: Tensor) -> Tensor:
+    """Smooth a field, just where it comes close to folding, until it no longer does."""
+    while (tight := jacobian_determinant(field)[:, None] < MIN_JACOBIAN).any():
+        near = (smooth(tight.float(), 2.0) * 30).clamp(max=1)
+        field = torch.lerp(field, 0.99 * smooth(field, 1.0), near)
+    return field

@@ -1,0 +1,83 @@
+"""Smooth closed surfaces of the three structures, with the volume of their voxels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+from skimage.measure import marching_cubes
+
+from nnunet_ext.imaging.geometry import Grid, bounding_box
+from nnunet_ext.imaging.labels import LV, MYO
+
+SMOOTHING_MM = 1.5
+PADDING_MM = 8.0
+VOLUME_TOLERANCE = 0.003
+
+
+@dataclass(frozen=True)
+class Surface:
+    vertices_mm: np.ndarray  # RAS
+    triangles: np.ndarray  # anticlockwise from outside
+
+    @property
+    def volume_ml(self) -> float:
+        corners = (self.vertices_mm - self.vertices_mm.mean(axis=0))[self.triangles]
+        return float(np.linalg.det(corners).sum()) / 6000
+
+
+def _between_slices(mask: np.ndarray, grid: Grid, z: np.ndarray, *, open_ends: tuple[bool, bool] = (False, False)) -> np.ndarray:
+    """A signed distance at fractional slices ``z``: outlines blend, and the ends are cut flat."""
+    slice_mm, *pixel_mm = grid.spacing_mm
+    used = np.flatnonzero(mask.any(axis=(1, 2)))
+    edt = ndimage.distance_transform_edt
+    outlines = np.array([edt(~image, pixel_mm) - edt(image, pixel_mm) for image in mask[used]], dtype=np.float32)
+    position = np.interp(z, used, range(len(used)))
+    weights = (1 - np.abs(position[:, None] - np.arange(len(used)))).clip(0).astype(np.float32)
+    distance = np.tensordot(weights, outlines, axes=1)
+    for beyond, is_open in zip((used[0] - 0.5 - z, z - used[-1] - 0.5), open_ends, strict=True):
+        if not is_open:
+            distance = np.maximum(distance, (beyond * slice_mm).astype(np.float32)[:, None, None])
+    return distance
+
+
+def _field(labels: np.ndarray, label: int, grid: Grid) -> tuple[np.ndarray, Grid]:
+    """A smooth function that is negative inside the structure, on a near-isotropic grid."""
+    box = bounding_box(labels == label)
+    pad = np.ceil(PADDING_MM / grid.spacing_mm).astype(int)
+    labels = np.pad(labels[box], np.c_[pad, pad])
+    grid = grid.cropped(tuple(slice(part.start - n, part.stop + n) for part, n in zip(box, pad, strict=True)))
+    mask = labels == label
+    if not grid.is_stack:
+        return ndimage.gaussian_filter(np.float32(2) - np.float32(4) * mask, SMOOTHING_MM / grid.spacing_mm), grid
+    step = grid.spacing_mm[1:].max() / grid.spacing_mm[0]
+    z = np.arange(0, len(labels) - 1, step)
+    pool = (labels == LV) & (label == MYO)
+    distance = _between_slices(mask | pool, grid, z)
+    if pool.any():  # the wall is what lies between its two outlines
+        ends = np.flatnonzero(mask.any(axis=(1, 2)))[[0, -1]]
+        distance = np.maximum(distance, -_between_slices(pool, grid, z, open_ends=(pool[ends[0]].any(), pool[ends[1]].any())))
+    fine = Grid.from_steps(distance.shape, grid.steps_mm * [[step], [1], [1]], grid.affine[:3, 3])
+    return ndimage.gaussian_filter(distance, SMOOTHING_MM / fine.spacing_mm), fine
+
+
+def surface_of(labels: np.ndarray, label: int, grid: Grid, *, step_mm: float = 0) -> Surface | None:
+    """One structure in a frame of labels in the standard axis order; coarser with ``step_mm``."""
+    wanted_ml = np.count_nonzero(labels == label) * grid.voxel_ml
+    if not wanted_ml:
+        return None
+    field, fine = _field(labels, label, grid)
+    stride = max(1, round(step_mm / fine.spacing_mm.max()))
+    field = np.pad(field[::stride, ::stride, ::stride], 1, constant_values=field.max() + 1)
+    # Smoothing shrinks a structure, so the level is the one that restores its volume.
+    ranked, voxels = np.sort(field, axis=None), wanted_ml / (fine.voxel_ml * stride**3)
+    for _ in range(6):
+        level = max(np.interp(voxels, np.arange(len(ranked)), ranked), ranked[0] + 1e-3)
+        vertices, triangles, _, _ = marching_cubes(field, level + 1e-4)
+        surface = Surface(fine.to_patient((vertices - 1) * stride), triangles)
+        if surface.volume_ml < 0:
+            surface = Surface(surface.vertices_mm, triangles[:, ::-1])
+        ratio = wanted_ml / max(surface.volume_ml, 1e-6)
+        if abs(ratio - 1) < VOLUME_TOLERANCE or step_mm:
+            break
+        voxels *= min(ratio, 1.5)
+    return surface
