@@ -1,6 +1,6 @@
 """Copy a trained model folder into the package, without what only training needs.
 
-    python benchmarks/bundle_model.py MODEL_FOLDER RAW_DATASET_FOLDER [CHECKPOINT]
+python benchmarks/bundle_model.py MODEL_FOLDER RAW_DATASET_FOLDER [CHECKPOINT]
 """
 
 import shutil

@@ -1,6 +1,6 @@
 """How well propagation recovers labels that were withheld, on real scans and on the phantom.
 
-    python benchmarks/propagation_accuracy.py DATA {acdc,sunnybrook,phantom,resampled} [ENGINE...]
+python benchmarks/propagation_accuracy.py DATA {acdc,sunnybrook,phantom,resampled} [ENGINE...]
 """
 
 import sys
@@ -40,7 +40,9 @@ def every_second_slice(subjects, engine):
         sparse = np.zeros_like(subject.segmentation.labels)
         sparse[0] = truth
         sparse[0, removed] = 0
-        result = propagate_slices(subject.series, Segmentation(sparse, subject.series.grid), engine=engine)
+        result = propagate_slices(
+            subject.series, Segmentation(sparse, subject.series.grid), engine=engine
+        )
         found = result.segmentation.labels[0]
         rows.append([*scores(found[removed], truth[removed]), result.reliability["folded_percent"]])
     return {"Dice LV, myocardium, RV; folded %": np.nanmean(rows, axis=0)}
@@ -59,7 +61,10 @@ def diastole_to_systole(subjects, engine):
         carried = result.segmentation.labels[es, both] == LV
         bias = 100 * (drawn[both].sum() - carried.sum()) / full[both].sum()
         rows.append([dice(carried, drawn[both]), bias, result.reliability["folded_percent"]])
-    return {"LV Dice, EF bias in points, folded %": np.mean(rows, axis=0), "Dice per subject": np.array(rows)[:, 0]}
+    return {
+        "LV Dice, EF bias in points, folded %": np.mean(rows, axis=0),
+        "Dice per subject": np.array(rows)[:, 0],
+    }
 
 
 def sparse_then_dense(subjects, engine):
@@ -72,7 +77,10 @@ def sparse_then_dense(subjects, engine):
         slices += [scores(filled.labels[frame], truth.labels[frame]) for frame in keys]
         dense = propagate_phases(series, filled, engine=engine).segmentation
         phases += [scores(dense.labels[t], truth.labels[t]) for t in dense.propagated_frames]
-    return {"Dice at ED and ES": np.mean(slices, axis=0), "Dice in between": np.mean(phases, axis=0)}
+    return {
+        "Dice at ED and ES": np.mean(slices, axis=0),
+        "Dice in between": np.mean(phases, axis=0),
+    }
 
 
 def phantoms(seeds=(100, 101)):
@@ -81,7 +89,7 @@ def phantoms(seeds=(100, 101)):
 
 
 def resampled_cine(data):
-    """A real cine and the bundled model's labels of it, on an isotropic grid turned by 20 degrees."""
+    """A real cine, labelled by the bundled model, on an isotropic grid turned by 20 degrees."""
     from scipy.spatial.transform import Rotation
 
     from nnunet_ext.imaging.geometry import Grid
@@ -96,7 +104,9 @@ def resampled_cine(data):
     axes = Rotation.from_rotvec(np.radians(20) * np.ones(3) / 3**0.5).apply(scan.grid.directions)
     grid = Grid.centred((96,) * 3, 1.8 * axes, scan.grid.to_patient(np.argwhere(labels[0]).mean(0)))
     pixels = np.stack([resample_image(frame, scan.grid, grid) for frame in scan.images()])
-    smooth = [np.argmax([resample_image(f == v, scan.grid, grid) for v in range(4)], 0) for f in labels]
+    smooth = [
+        np.argmax([resample_image(f == v, scan.grid, grid) for v in range(4)], 0) for f in labels
+    ]
     return [(Series(pixels, grid), Segmentation(np.array(smooth, np.uint8), grid))]
 
 

@@ -17,7 +17,9 @@ KEPT_BYTES = 256 * 2**20
 
 def usable_cores() -> int:
     """The cores that the scheduler and ``OMP_NUM_THREADS`` leave to this process."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
     limit = os.environ.get("OMP_NUM_THREADS", "")
     return min(cores, int(limit)) if limit.isdecimal() and int(limit) else cores
 
@@ -36,7 +38,7 @@ def tune_cpu() -> None:
 
 
 def has_gpu(device: str) -> bool:
-    """Whether ``device`` means a GPU here. Spares importing PyTorch on a machine without a driver."""
+    """Whether ``device`` means a GPU here. Without a driver, PyTorch is not imported."""
     if device == "cpu" or (device == "auto" and not shutil.which("nvidia-smi")):
         return False
     return choose_device(device).type == "cuda"

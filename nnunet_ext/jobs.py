@@ -28,11 +28,15 @@ class Workers:
 
     def __post_init__(self) -> None:
         if self.executor not in EXECUTORS:
-            raise InputError(f"unknown executor {self.executor!r}; expected one of {', '.join(EXECUTORS)}.")
+            raise InputError(
+                f"unknown executor {self.executor!r}; expected one of {', '.join(EXECUTORS)}."
+            )
         if self.executor == "slurm" and not shutil.which("sbatch"):
             raise InputError("--executor slurm needs sbatch, which is not on the PATH.")
 
-    def run(self, function: Callable[[T], str | None], items: Sequence[T], logs: Path) -> Iterator[tuple[T, str | None]]:
+    def run(
+        self, function: Callable[[T], str | None], items: Sequence[T], logs: Path
+    ) -> Iterator[tuple[T, str | None]]:
         """Each item as it ends, with what ``function`` returned or why it failed; None for success.
 
         ``function`` must store its own results, and do nothing for an item that is done.
@@ -44,17 +48,23 @@ class Workers:
         else:
             yield from ((item, _attempt(function, item)) for item in items)
 
-    def _submit(self, function: Callable[[T], str | None], items: Sequence[T], logs: Path) -> Iterator[tuple[T, str | None]]:
+    def _submit(
+        self, function: Callable[[T], str | None], items: Sequence[T], logs: Path
+    ) -> Iterator[tuple[T, str | None]]:
         import submitit
 
-        count = min(self.count or (DEFAULT_ARRAY_TASKS if self.executor == "slurm" else 1), len(items))
+        count = min(
+            self.count or (DEFAULT_ARRAY_TASKS if self.executor == "slurm" else 1), len(items)
+        )
         shares = [items[start::count] for start in range(count)]
         executor = submitit.AutoExecutor(logs, cluster=self.executor)
         try:
             executor.update_parameters(name="nnunet-ext", **DEFAULT_SLURM | dict(self.options))
             jobs = executor.map_array(_attempt_all, [function] * count, shares)
         except (NameError, ValueError, AssertionError, submitit.core.utils.FailedJobError) as error:
-            raise InputError(f"the job array was refused: {' '.join(str(error).split())[:300]}") from None
+            raise InputError(
+                f"the job array was refused: {' '.join(str(error).split())[:300]}"
+            ) from None
         try:
             for job, share in zip(jobs, shares, strict=True):
                 try:
@@ -81,7 +91,9 @@ def _attempt_all(function: Callable[[T], str | None], items: Sequence[T]) -> lis
     return [_attempt(function, item) for item in items]
 
 
-def _in_processes(function: Callable[[T], str | None], items: Sequence[T], count: int) -> Iterator[tuple[T, str | None]]:
+def _in_processes(
+    function: Callable[[T], str | None], items: Sequence[T], count: int
+) -> Iterator[tuple[T, str | None]]:
     from loky import BrokenProcessPool, ProcessPoolExecutor
 
     threads = {"OMP_NUM_THREADS": str(max(1, usable_cores() // count))}
@@ -92,7 +104,9 @@ def _in_processes(function: Callable[[T], str | None], items: Sequence[T], count
         pool = ProcessPoolExecutor(width, env=threads, initializer=end_with_parent)
         done = 0
         try:
-            for item, job in zip(batch, [pool.submit(_attempt, function, each) for each in batch], strict=True):
+            for item, job in zip(
+                batch, [pool.submit(_attempt, function, each) for each in batch], strict=True
+            ):
                 yield item, job.result()
                 done += 1
             alone = 0
@@ -108,6 +122,7 @@ def _in_processes(function: Callable[[T], str | None], items: Sequence[T], count
 
 def end_with_parent() -> None:
     """A worker that outlived a killed run would write alongside the run that resumes it."""
+
     def watch(parent: int) -> None:
         while os.getppid() == parent:
             time.sleep(0.2)

@@ -11,12 +11,17 @@ from typer import Argument, Option
 from nnunet_ext.cli import options as shared
 from nnunet_ext.cli.terminal import progress_bar, say, show_result
 
-Regional = Annotated[bool, Option("--regional", help="Wall thickness and thickening in the AHA segments.")]
-Strain = Annotated[bool, Option("--strain", help="Global and segmental strain, with --regional.")]
-Meshes = Annotated[bool, Option("--meshes", help="Surfaces of every phase, and a 3D view in the report.")]
+Strain = Annotated[bool, Option("--strain", help="Global and segmental strain.")]
+Meshes = Annotated[
+    bool, Option("--meshes", help="Surfaces of every phase, and a 3D view in the report.")
+]
 Movie = Annotated[bool, Option("--movie", help="The cycle with contours, as a GIF.")]
-DicomSeg = Annotated[bool, Option("--dicom-seg", help="DICOM Segmentation objects and a Structured Report.")]
-Identify = Annotated[bool, Option("--identify", help="Show the patient's name, ID and study date in the report.")]
+DicomSeg = Annotated[
+    bool, Option("--dicom-seg", help="DICOM Segmentation objects and a Structured Report.")
+]
+Identify = Annotated[
+    bool, Option("--identify", help="Show the patient's name, ID and study date in the report.")
+]
 
 
 def analyze(
@@ -24,11 +29,12 @@ def analyze(
     output: shared.OutputFolder,
     model: shared.Model = None,
     folds: shared.Folds = None,
-    segmentation: Annotated[Path | None, Option(help="Measure these labels in place of predicting.")] = None,
+    segmentation: Annotated[
+        Path | None, Option(help="Measure these labels in place of predicting.")
+    ] = None,
     labels: shared.Labels = None,
     height: Annotated[float | None, Option(help="In cm, for indexed values.")] = None,
     weight: Annotated[float | None, Option(help="In kg, for indexed values.")] = None,
-    regional: Regional = False,
     strain: Strain = False,
     meshes: Meshes = False,
     movie: Movie = False,
@@ -58,7 +64,6 @@ def analyze(
             label_map=shared.label_map(labels),
             height_cm=height,
             weight_kg=weight,
-            regional=regional,
             strain=strain,
             meshes=meshes,
             movie=movie,
@@ -79,7 +84,6 @@ def cohort(
     model: shared.Model = None,
     folds: shared.Folds = None,
     labels: shared.Labels = None,
-    regional: Regional = False,
     strain: Strain = False,
     meshes: Meshes = False,
     movie: Movie = False,
@@ -103,7 +107,6 @@ def cohort(
         model_folder=model and model.absolute(),
         folds=shared.fold_names(folds),
         label_map=shared.label_map(labels),
-        regional=regional,
         strain=strain,
         meshes=meshes,
         movie=movie,
@@ -113,9 +116,12 @@ def cohort(
         device=device,
     )
     counts = Counter(row["quality"] for row in rows)
-    say(f"{', '.join(f'{count} {name}' for name, count in counts.items())}. See {output / 'index.html'}")
+    tally = ", ".join(f"{count} {name}" for name, count in counts.items())
+    say(f"{tally}. See {output / 'index.html'}")
     if counts[ERROR]:
-        print(f"error: {counts[ERROR]} of {len(rows)} scans could not be analysed.", file=sys.stderr)
+        print(
+            f"error: {counts[ERROR]} of {len(rows)} scans could not be analysed.", file=sys.stderr
+        )
         raise typer.Exit(1)
 
 

@@ -20,11 +20,19 @@ def convert(
     append: Annotated[bool, Option("--append", help="Add to an existing dataset.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing dataset.")] = False,
     labels: shared.Labels = None,
-    test_fraction: Annotated[float | None, Option(help="Cine: keep out a random share; 0.34 in the paper.")] = None,
-    test_every: Annotated[int | None, Option(min=2, help="Cine: keep out every n-th subject.")] = None,
+    test_fraction: Annotated[
+        float | None, Option(help="Cine: keep out a random share; 0.34 in the paper.")
+    ] = None,
+    test_every: Annotated[
+        int | None, Option(min=2, help="Cine: keep out every n-th subject.")
+    ] = None,
     test_subjects: Annotated[str | None, Option(help="Cine: keep out these, as in a,b,c.")] = None,
-    propagate: Annotated[bool, Option("--propagate", help="Cine: label the other frames by registration.")] = False,
-    configuration: Annotated[Literal["frm", "native", "all-phases"], Option(help="Free-running: what to train on.")] = "frm",
+    propagate: Annotated[
+        bool, Option("--propagate", help="Cine: label the other frames by registration.")
+    ] = False,
+    configuration: Annotated[
+        Literal["frm", "native", "all-phases"], Option(help="Free-running: what to train on.")
+    ] = "frm",
     cohort: Annotated[str | None, Option(help="Free-running: train on this cohort alone.")] = None,
     engine: shared.Engine = "ants",
     jobs: shared.Jobs = None,
@@ -34,13 +42,26 @@ def convert(
     """Make an nnU-Net dataset in nnUNet_raw, split by subject."""
     shared.existing(source)
     for given, allowed, what in (
-        (test_fraction or test_every or test_subjects or propagate, layout != "free-running", "--test-* and --propagate are for cines"),
-        (configuration != "frm" or cohort or jobs or executor != "here", layout == "free-running", "--configuration, --cohort, --jobs and --executor are for free-running"),
+        (
+            test_fraction or test_every or test_subjects or propagate,
+            layout != "free-running",
+            "--test-* and --propagate are for cines",
+        ),
+        (
+            configuration != "frm" or cohort or jobs or executor != "here",
+            layout == "free-running",
+            "--configuration, --cohort, --jobs and --executor are for free-running",
+        ),
         (labels, layout in ("cine", "free-running"), "--labels is for cine and free-running"),
     ):
         if given and not allowed:
             raise InputError(f"{what}, not for {layout}.")
-    common: dict[str, Any] = {"label_map": shared.label_map(labels), "append": append, "overwrite": overwrite, "progress": say}
+    common: dict[str, Any] = {
+        "label_map": shared.label_map(labels),
+        "append": append,
+        "overwrite": overwrite,
+        "progress": say,
+    }
     if layout == "free-running":
         from nnunet_ext.conversion.free_running import convert_free_running
 
@@ -60,10 +81,23 @@ def convert(
 
         names = [each.strip() for each in (test_subjects or "").split(",") if each.strip()]
         test = TestSet(names, test_every, test_fraction)
-        result = convert(layout, source, dataset, name=name, test=test, propagate=engine if propagate else None, **common)
+        result = convert(
+            layout,
+            source,
+            dataset,
+            name=name,
+            test=test,
+            propagate=engine if propagate else None,
+            **common,
+        )
     for remark, count in result.tally.items():
         say(f"{count} {remark}")
-    say(f"Took {len(result.taken)} subjects ({len(result.test_subjects)} for testing only) and skipped {len(result.skipped)}.")
+    say(
+        f"Took {len(result.taken)} subjects ({len(result.test_subjects)} for testing only) "
+        f"and skipped {len(result.skipped)}."
+    )
     say(f"Check the labels by eye in {result.folder / 'overlays'}")
-    planner = "FreeRunningPlanner -c 3d_fullres" if layout == "free-running" else "OFNetPlanner -c 2d"
+    planner = (
+        "FreeRunningPlanner -c 3d_fullres" if layout == "free-running" else "OFNetPlanner -c 2d"
+    )
     say(f"Next: nnUNetv2_plan_and_preprocess -d {dataset} -pl {planner}")

@@ -25,20 +25,31 @@ def _named(texts: list[str]) -> dict[str, Path]:
         name, _, folder = ("", "", text) if Path(text).exists() else text.rpartition("=")
         shared.existing(Path(folder))
         if (name := name or Path(folder).absolute().name) in methods:
-            raise InputError(f"two methods are named {name}. Name them as in --prediction NAME=DIR.")
+            raise InputError(
+                f"two methods are named {name}. Name them as in --prediction NAME=DIR."
+            )
         methods[name] = Path(folder)
     return methods
 
 
 def evaluate(
     reference: Annotated[Path, Option(help="Folder of reference labels.")],
-    prediction: Annotated[list[str], Option(metavar="[NAME=]DIR", help="Folder of predictions. Repeat for several methods.")],
+    prediction: Annotated[
+        list[str],
+        Option(metavar="[NAME=]DIR", help="Folder of predictions. Repeat for several methods."),
+    ],
     output: shared.OutputFolder,
     subjects: Annotated[Path | None, Option(help="CSV with subject, cohort and healthy.")] = None,
-    reference_labels: Annotated[str | None, Option(help="The reference's label map, as in lv=3,myo=2,rv=1.")] = None,
+    reference_labels: Annotated[
+        str | None, Option(help="The reference's label map, as in lv=3,myo=2,rv=1.")
+    ] = None,
     prediction_labels: Annotated[str | None, Option(help="The predictions' label map.")] = None,
-    clinical_only: Annotated[bool, Option("--clinical-only", help="Compare volumes alone, for sets on different grids.")] = False,
-    image: Annotated[Path | None, Option(help="A cine on which to draw OF-net's flow and features.")] = None,
+    clinical_only: Annotated[
+        bool, Option("--clinical-only", help="Compare volumes alone, for sets on different grids.")
+    ] = False,
+    image: Annotated[
+        Path | None, Option(help="A cine on which to draw OF-net's flow and features.")
+    ] = None,
     model: shared.Model = None,
     figures: Annotated[bool, Option(help="Draw the figures.")] = True,
 ) -> None:
@@ -65,8 +76,12 @@ def evaluate(
 def crossval(
     dataset: shared.Dataset,
     output: shared.OutputFolder,
-    trainer: Annotated[list[str] | None, Option("-tr", "--trainer", help="Trainer. Repeat to compare several.")] = None,
-    plans: Annotated[str | None, Option("-p", "--plans", help="Plans, which are made if missing.")] = None,
+    trainer: Annotated[
+        list[str] | None, Option("-tr", "--trainer", help="Trainer. Repeat to compare several.")
+    ] = None,
+    plans: Annotated[
+        str | None, Option("-p", "--plans", help="Plans, which are made if missing.")
+    ] = None,
     folds: shared.Folds = None,
     device: shared.Device = "auto",
     jobs: shared.Jobs = None,

@@ -14,12 +14,19 @@ from nnunet_ext.cli.terminal import say
 def propagate(
     across: Annotated[Literal["slices", "phases"], Argument(help="What to fill.")],
     image: Annotated[Path, Argument(help="A scan, or a folder of scans.")],
-    drawn: Annotated[Path, Argument(metavar="LABELS", help="Its labels, or a folder of label files with the same names.")],
+    drawn: Annotated[
+        Path,
+        Argument(
+            metavar="LABELS", help="Its labels, or a folder of label files with the same names."
+        ),
+    ],
     output: Annotated[Path, Option("-o", "--output", help="NIfTI file to write, or a folder.")],
     engine: shared.Engine = "ants",
     labels: shared.Labels = None,
     respiratory_bin: shared.Bin = None,
-    healthy: Annotated[bool, Option("--healthy", help="Also check that the stroke volumes agree.")] = False,
+    healthy: Annotated[
+        bool, Option("--healthy", help="Also check that the stroke volumes agree.")
+    ] = False,
     jobs: shared.Jobs = None,
     executor: shared.Executor = "here",
     slurm: shared.Slurm = None,
@@ -44,7 +51,14 @@ def propagate(
         if "error" in record:
             print(f"error: {name}: {record['error']}", file=sys.stderr)
             continue
-        say(f"{name}: " + ", ".join(f"{key} {value:g}" for key, value in record["reliability"].items() if value is not None))
+        say(
+            f"{name}: "
+            + ", ".join(
+                f"{key} {value:g}"
+                for key, value in record["reliability"].items()
+                if value is not None
+            )
+        )
         for warning in record["warnings"]:
             say(f"  - {warning}")
     if any("error" in record for record in records.values()):
@@ -57,10 +71,14 @@ def reorient(
     short_axis: shared.ShortAxis = None,
     four_chamber: shared.FourChamber = None,
     four_chamber_series: shared.FourChamberSeries = None,
-    segmentation: Annotated[Path | None, Option(help="Labels that give the heart's centre, and its axes without cines.")] = None,
+    segmentation: Annotated[
+        Path | None, Option(help="Labels that give the heart's centre, and its axes without cines.")
+    ] = None,
     labels: shared.Labels = None,
     transform: shared.Transform = None,
-    inverse: Annotated[bool, Option("--inverse", help="Go back to native space with --transform.")] = False,
+    inverse: Annotated[
+        bool, Option("--inverse", help="Go back to native space with --transform.")
+    ] = False,
 ) -> None:
     """Turn a volume to the short-axis and pseudo two- and four-chamber planes, or back."""
     shared.existing(image, short_axis, four_chamber, segmentation, transform)
@@ -82,13 +100,16 @@ def split(
     image: Annotated[Path, Argument(help="A 4D or 5D scan.")],
     output: shared.OutputFolder,
     respiratory_bin: shared.Bin = None,
-    ras: Annotated[bool, Option("--ras", help="Order the axes for a model of the native configuration.")] = False,
+    ras: Annotated[
+        bool, Option("--ras", help="Order the axes for a model of the native configuration.")
+    ] = False,
 ) -> None:
     """One 3D file per phase, as input for stock nnUNetv2_predict."""
     shared.existing(image)
     from nnunet_ext.workflows.phase_files import split
 
-    say(f"Wrote {len(split(image, output, respiratory_bin=respiratory_bin, ras=ras))} phases to {output}")
+    files = split(image, output, respiratory_bin=respiratory_bin, ras=ras)
+    say(f"Wrote {len(files)} phases to {output}")
 
 
 def merge(

@@ -16,21 +16,43 @@ if TYPE_CHECKING:
 OutputFolder = Annotated[Path, Option("-o", "--output", help="Folder for the results.")]
 OutputFile = Annotated[Path, Option("-o", "--output", help="NIfTI file to write.")]
 Dataset = Annotated[int, Option("-d", "--dataset", help="nnU-Net dataset ID.")]
-Model = Annotated[Path | None, Option("-m", "--model", help="Model folder.  [default: the bundled model]")]
-Folds = Annotated[list[str] | None, Option("-f", "--folds", help="Folds, as in -f 0 1 2.  [default: all that the folder holds]")]
+Model = Annotated[
+    Path | None, Option("-m", "--model", help="Model folder.  [default: the bundled model]")
+]
+Folds = Annotated[
+    list[str] | None,
+    Option("-f", "--folds", help="Folds, as in -f 0 1 2.  [default: all that the folder holds]"),
+]
 Tta = Annotated[bool, Option("--tta", help="Average over mirrored images: 4 to 8 times the work.")]
 Device = Annotated[str, Option("-device", "--device", help="auto, cpu, cuda or cuda:N.")]
-Labels = Annotated[str | None, Option("--labels", "--label-map", help="What the label values mean, as in lv=3,myo=2,rv=1.")]
+Labels = Annotated[
+    str | None,
+    Option("--labels", "--label-map", help="What the label values mean, as in lv=3,myo=2,rv=1."),
+]
 Series = Annotated[str | None, Option(help="DICOM series numbers of the stack, as in 7 or 7,8,9.")]
 Bin = Annotated[int | None, Option("--bin", help="Respiratory bin of a 5D scan, from 0.")]
-Engine = Annotated[Literal["ants", "fast"], Option(help="Registration: ANTs SyN, or ours in PyTorch.")]
+Engine = Annotated[
+    Literal["ants", "fast"], Option(help="Registration: ANTs SyN, or ours in PyTorch.")
+]
 ShortAxis = Annotated[Path | None, Option(help="Short-axis cine that gives the long axis.")]
 FourChamber = Annotated[Path | None, Option(help="Four-chamber cine that gives the turn about it.")]
-FourChamberSeries = Annotated[int | None, Option(help="Its DICOM series number, within a whole study.")]
+FourChamberSeries = Annotated[
+    int | None, Option(help="Its DICOM series number, within a whole study.")
+]
 Transform = Annotated[Path | None, Option(help="A transform saved by 'reorient'.")]
-Jobs = Annotated[int | None, Option("-j", "--jobs", min=1, help="Worker processes, or tasks of the job array.")]
-Executor = Annotated[Literal["here", "slurm", "local"], Option(help="Run here, or through submitit on Slurm or locally.")]
-Slurm = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A submitit parameter, as in slurm_partition=gpu. Repeatable.")]
+Jobs = Annotated[
+    int | None, Option("-j", "--jobs", min=1, help="Worker processes, or tasks of the job array.")
+]
+Executor = Annotated[
+    Literal["here", "slurm", "local"],
+    Option(help="Run here, or through submitit on Slurm or locally."),
+]
+Slurm = Annotated[
+    list[str] | None,
+    Option(
+        metavar="KEY=VALUE", help="A submitit parameter, as in slurm_partition=gpu. Repeatable."
+    ),
+]
 
 
 def label_map(text: str | None) -> "LabelMap | None":
@@ -55,7 +77,9 @@ def joined_folds(arguments: list[str]) -> list[str]:
     """
     result: list[str] = []
     for argument in arguments:
-        if result[-2:-1] in (["-f"], ["--folds"]) and (argument == "all" or (argument.isdecimal() and len(argument) < 3)):
+        if result[-2:-1] in (["-f"], ["--folds"]) and (
+            argument == "all" or (argument.isdecimal() and len(argument) < 3)
+        ):
             result[-1] += f",{argument}"
         else:
             result.append(argument)
@@ -78,7 +102,9 @@ def existing(*paths: Path | None) -> None:
         require(path)
 
 
-def heart_axes(short_axis: Path | None, four_chamber: Path | None, transform: Path | None, series: int | None) -> Any:
+def heart_axes(
+    short_axis: Path | None, four_chamber: Path | None, transform: Path | None, series: int | None
+) -> Any:
     from nnunet_ext.imaging.reorient import known_axes
 
     return known_axes(short_axis, four_chamber, transform, series)

@@ -12,14 +12,19 @@ from nnunet_ext.inference.bundled import BUNDLED_MODEL
 
 def demo(
     kind: Annotated[Literal["cine", "free-running"], Argument()] = "cine",
-    output: Annotated[Path, Option("-o", "--output", help="Folder for everything the demo makes.")] = Path("demo"),
+    output: Annotated[
+        Path, Option("-o", "--output", help="Folder for everything the demo makes.")
+    ] = Path("demo"),
 ) -> None:
     """Convert, train, predict and report on synthetic hearts, in a few minutes on a CPU."""
     from nnunet_ext.workflows.demo import demo
 
     result = demo(kind, output, progress=say)
     scores = ", ".join(f"{name} {value:.3f}" for name, value in result.dice.items())
-    say(f"On a synthetic subject that training never saw: Dice {scores}; true LV EF {result.true_lv_ef_percent:.1f} %.")
+    say(
+        f"On a synthetic subject that training never saw: Dice {scores}; "
+        f"true LV EF {result.true_lv_ef_percent:.1f} %."
+    )
     show_result(result.metrics, result.report)
 
 
@@ -37,7 +42,9 @@ def doctor() -> None:
         raise typer.Exit(1)
 
 
-def register(remove: Annotated[bool, Option("--remove", help="Take the copies away again.")] = False) -> None:
+def register(
+    remove: Annotated[bool, Option("--remove", help="Take the copies away again.")] = False,
+) -> None:
     """Let an editable or separately installed nnU-Net find our trainers and planners."""
     from nnunet_ext.plugin.installation import register
 

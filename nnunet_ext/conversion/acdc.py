@@ -30,7 +30,9 @@ def find_subjects(files: list[Path]) -> list[Subject]:
         except InputError:
             group = None  # loading reports it
         healthy = group == "NOR" if group else None
-        subjects.append(Subject(folder.name, partial(_load, folder), group, healthy, in_test_folder(image)))
+        subjects.append(
+            Subject(folder.name, partial(_load, folder), group, healthy, in_test_folder(image))
+        )
     return subjects
 
 
@@ -53,7 +55,10 @@ def _load(folder: Path) -> Labelled:
         if not set(keys) <= set(files):
             raise InputError("a _gt file has no image beside it.")
         series = join_phases([files[key] for key in keys]).load()
-        series, frames = replace(series, acquisition=Acquisition(stills=True)), list(range(len(keys)))
+        series, frames = (
+            replace(series, acquisition=Acquisition(stills=True)),
+            list(range(len(keys))),
+        )
     labels = np.zeros(series.pixels.shape, dtype=np.uint8)
     for frame, number in zip(frames, numbers, strict=True):
         volume = read_segmentation(files[drawn[number]], LABEL_MAP)

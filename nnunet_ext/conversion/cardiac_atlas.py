@@ -58,7 +58,9 @@ def _read_mask(file: Path, shape: tuple[int, ...]) -> np.ndarray:
     try:
         with Image.open(file) as picture:
             if picture.size[::-1] != shape:
-                raise InputError(f"{file.name} is {picture.size} pixels; its image is {shape[::-1]}.")
+                raise InputError(
+                    f"{file.name} is {picture.size} pixels; its image is {shape[::-1]}."
+                )
             colour = np.array(picture.convert("RGBA"))
     except OSError:
         raise InputError(f"{file.name} is not a readable PNG.") from None

@@ -56,7 +56,13 @@ def convert(
         raise InputError(f"unknown layout {layout!r}; expected one of {', '.join(DATASET_NAMES)}.")
     source, test = require(Path(source)), test or TestSet()
     with (
-        drafting(dataset_id, name or DATASET_NAMES[layout], source=source, append=append, overwrite=overwrite) as draft,
+        drafting(
+            dataset_id,
+            name or DATASET_NAMES[layout],
+            source=source,
+            append=append,
+            overwrite=overwrite,
+        ) as draft,
         _subjects(layout, source, label_map) as subjects,
     ):
         draft.require_kind(KIND)
@@ -114,7 +120,9 @@ def _take(
 
         labels = propagate_phases(series, labels, engine=engine).segmentation
         description += f", {len(labels.propagated_frames)} frames propagated"
-    case = Case(file_name(subject.name), subject.name, layout, digest, subject.cohort, subject.healthy)
+    case = Case(
+        file_name(subject.name), subject.name, layout, digest, subject.cohort, subject.healthy
+    )
     # A fresh header: the source's may be misleading, as ACDC's is.
     draft.add(case, series.with_fresh_header(), labels.on(series.with_fresh_header().grid))
     sheets.add(sheet_row(subject.name, series, labels))
@@ -124,7 +132,9 @@ def _take(
 
 def _describe(series: Series, labels: Segmentation) -> str:
     images = labels.drawn.sum(axis=(0, 1))
-    drawn = ", ".join(f"{name} on {count}" for name, count in zip(STRUCTURES, images, strict=True) if count)
+    drawn = ", ".join(
+        f"{name} on {count}" for name, count in zip(STRUCTURES, images, strict=True) if count
+    )
     kind = "stills" if series.stills else "frames"
     return f"{series.grid}, {len(series)} {kind}; drawn: {drawn} images"
 
@@ -132,7 +142,9 @@ def _describe(series: Series, labels: Segmentation) -> str:
 def _split(draft: Draft, new: set[str]) -> None:
     existing = {case.subject: case.fold for case in draft.cases if case.fold is not None}
     training = [case for case in draft.cases if case.subject in new or case.subject in existing]
-    folds = assign_folds({case.subject: f"{case.source} {case.cohort}" for case in training}, existing)
+    folds = assign_folds(
+        {case.subject: f"{case.source} {case.cohort}" for case in training}, existing
+    )
     for case in training:
         draft.place(case, folds[case.subject])
     splits = [

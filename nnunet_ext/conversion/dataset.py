@@ -59,7 +59,9 @@ class Conversion:
     def require_subjects(self) -> None:
         if not self.taken:
             subject, reason = next(iter(self.skipped.items()))
-            raise InputError(f"none of {len(self.skipped)} subjects can be used. {subject}: {reason}")
+            raise InputError(
+                f"none of {len(self.skipped)} subjects can be used. {subject}: {reason}"
+            )
 
 
 def nnunet_folder(variable: str) -> Path:
@@ -81,7 +83,9 @@ def read_cases(folder: Path) -> list[Case]:
 
 
 def pixel_digest(series: Series) -> str:
-    return hashlib.sha256(np.ascontiguousarray(series.standard().pixels, np.float32)).hexdigest()
+    return hashlib.sha256(
+        np.ascontiguousarray(series.standard().pixels, np.float32).data
+    ).hexdigest()
 
 
 def check_names(names: list[str], existing: list[Case]) -> None:
@@ -104,11 +108,15 @@ class Draft:
         """Refuse to append to a dataset that was made in another way."""
         existing = read_json(self.folder / "dataset.json")[KEY] if self.cases else kind
         if key := next((key for key in kind if existing.get(key) != kind[key]), None):
-            raise InputError(f"{self.final_folder} has the {key} {existing.get(key)}, not {kind[key]}.")
+            raise InputError(
+                f"{self.final_folder} has the {key} {existing.get(key)}, not {kind[key]}."
+            )
 
     def duplicate_of(self, pixels_sha256: str) -> str | None:
         twin = next((case for case in self.cases if case.pixels_sha256 == pixels_sha256), None)
-        return f"the same images as {twin.subject}, which could leak across a split." if twin else None
+        return (
+            f"the same images as {twin.subject}, which could leak across a split." if twin else None
+        )
 
     def add(self, case: Case, series: Series, segmentation: Segmentation) -> None:
         write_series(case.image(self.folder), series)
@@ -118,7 +126,9 @@ class Draft:
     def place(self, case: Case, fold: int) -> None:
         before = case.image(self.folder), case.labels(self.folder)
         case.fold = fold
-        for old, new in zip(before, (case.image(self.folder), case.labels(self.folder)), strict=True):
+        for old, new in zip(
+            before, (case.image(self.folder), case.labels(self.folder)), strict=True
+        ):
             new.parent.mkdir(exist_ok=True)
             old.rename(new)
 
@@ -129,7 +139,8 @@ class Draft:
         is_cine = kind["kind"] == "cine"
         description = {
             "channel_names": {"0": "MR"},
-            "labels": {"background": BACKGROUND, **STRUCTURES} | ({"ignore": IGNORE} if is_cine else {}),
+            "labels": {"background": BACKGROUND, **STRUCTURES}
+            | ({"ignore": IGNORE} if is_cine else {}),
             "numTraining": training,
             "file_ending": ".nii.gz",
             "overwrite_image_reader_writer": "CineIO" if is_cine else "NibabelIO",
@@ -177,7 +188,7 @@ def link_or_copy(source: str, target: str) -> None:
 
 def _outdate_preprocessing(dataset: str) -> None:
     """Make planning start afresh, and our trainers refuse to run until it has."""
-    if root := os.environ.get("nnUNet_preprocessed"):  # noqa: SIM112
+    if root := os.environ.get("nnUNet_preprocessed"):
         Path(root, dataset, "dataset_fingerprint.json").unlink(missing_ok=True)
         if (splits := Path(root, dataset, "splits_final.json")).exists():
             splits.replace(splits.with_name("splits_previous.json"))

@@ -7,7 +7,16 @@ from pathlib import Path
 from PIL import Image
 
 from nnunet_ext import __version__
-from nnunet_ext.conversion.dataset import Case, Conversion, Draft, Progress, check_names, drafting, link_or_copy, pixel_digest
+from nnunet_ext.conversion.dataset import (
+    Case,
+    Conversion,
+    Draft,
+    Progress,
+    check_names,
+    drafting,
+    link_or_copy,
+    pixel_digest,
+)
 from nnunet_ext.conversion.manifest import Entry, read_entries, require_label_maps
 from nnunet_ext.conversion.sheet import Sheets, sheet_row
 from nnunet_ext.conversion.splits import assign_folds
@@ -46,24 +55,41 @@ def convert_free_running(
 ) -> Conversion:
     """Convert a folder or manifest. With ``cohort``, all others are only tested on, in fold 0."""
     if configuration not in CONFIGURATIONS:
-        raise InputError(f"unknown configuration {configuration!r}; expected {', '.join(CONFIGURATIONS)}.")
+        raise InputError(
+            f"unknown configuration {configuration!r}; expected {', '.join(CONFIGURATIONS)}."
+        )
     entries = read_entries(Path(source).absolute(), label_map)
     require_label_maps(entries)
     cohorts = sorted({entry.cohort for entry in entries if entry.cohort})
     if cohort and not append and cohort.lower() not in map(str.lower, cohorts):
-        raise InputError(f"no subject is in the cohort {cohort!r}; there are: {', '.join(cohorts) or 'none'}.")
-    kind = {"kind": "free-running", "configuration": configuration, "cohort": cohort, "reoriented": configuration != "native"}
-    with drafting(dataset_id, name, source=Path(source), append=append, overwrite=overwrite) as draft:
+        raise InputError(
+            f"no subject is in the cohort {cohort!r}; there are: {', '.join(cohorts) or 'none'}."
+        )
+    kind = {
+        "kind": "free-running",
+        "configuration": configuration,
+        "cohort": cohort,
+        "reoriented": configuration != "native",
+    }
+    with drafting(
+        dataset_id, name, source=Path(source), append=append, overwrite=overwrite
+    ) as draft:
         draft.require_kind(kind)
         check_names([entry.subject for entry in entries], draft.cases)
         work = draft.final_folder.absolute().with_name(f".converting-{dataset_id:03d}")
-        jobs = [_Job(entry, configuration, engine, work / file_name(entry.subject)) for entry in entries]
+        jobs = [
+            _Job(entry, configuration, engine, work / file_name(entry.subject)) for entry in entries
+        ]
         result, sheets = Conversion(draft.final_folder), Sheets(draft.folder)
         for job, problem in (workers or Workers()).run(_prepare, jobs, work / ".logs"):
             subject = job.entry.subject
             if problem := problem or _collect(job, draft, sheets, result):
                 result.skipped[subject] = problem
-            progress(f"skipped {subject}: {problem}" if problem else f"took    {subject}: {result.taken[subject]}")
+            progress(
+                f"skipped {subject}: {problem}"
+                if problem
+                else f"took    {subject}: {result.taken[subject]}"
+            )
         result.require_subjects()
         sheets.flush()
         draft.finish(_splits(draft, cohort), kind)
@@ -98,13 +124,21 @@ def _prepare(job: _Job) -> None:
                 landmark=dict(zip(subject.phases, ("ED", "ES"), strict=True)).get(frame),
             )
             one = slice(frame, frame + 1)
-            own.add(case, Series(series.pixels[one], series.grid), Segmentation(labels.labels[one], series.grid))
+            own.add(
+                case,
+                Series(series.pixels[one], series.grid),
+                Segmentation(labels.labels[one], series.grid),
+            )
         if subject.turn:
             subject.turn.save(scratch / "transforms" / f"{job.folder.name}.json")
         sheet_row(entry.subject, series, labels).save(scratch / "row.png")
-        summary = f"{series.grid}, {len(own.cases)} of {len(series)} phases, ED {subject.phases[0]}, ES {subject.phases[1]}."
+        ed, es = subject.phases
+        summary = f"{series.grid}, {len(own.cases)} of {len(series)} phases, ED {ed}, ES {es}."
         description = " ".join([summary, *series.acquisition.notes, *subject.remarks])
-        write_json(scratch / _RECORD, {"source": source, "description": description, "cases": list(map(asdict, own.cases))})
+        write_json(
+            scratch / _RECORD,
+            {"source": source, "description": description, "cases": list(map(asdict, own.cases))},
+        )
 
 
 def _collect(job: _Job, draft: Draft, sheets: Sheets, result: Conversion) -> str | None:
@@ -113,7 +147,9 @@ def _collect(job: _Job, draft: Draft, sheets: Sheets, result: Conversion) -> str
     if problem := draft.duplicate_of(cases[0].pixels_sha256):
         return problem
     for folder in filter(Path.is_dir, job.folder.iterdir()):
-        shutil.copytree(folder, draft.folder / folder.name, copy_function=link_or_copy, dirs_exist_ok=True)
+        shutil.copytree(
+            folder, draft.folder / folder.name, copy_function=link_or_copy, dirs_exist_ok=True
+        )
     draft.cases += cases
     with Image.open(job.folder / "row.png") as row:
         sheets.add(row.copy())
@@ -123,11 +159,15 @@ def _collect(job: _Job, draft: Draft, sheets: Sheets, result: Conversion) -> str
 
 def _splits(draft: Draft, cohort: str | None) -> list[dict[str, list[str]]]:
     """Each fold is tested on once and validated on once; the rest is trained on."""
-    inside = [case for case in draft.cases if not cohort or (case.cohort or "").lower() == cohort.lower()]
+    inside = [
+        case for case in draft.cases if not cohort or (case.cohort or "").lower() == cohort.lower()
+    ]
     existing = {case.subject: case.fold for case in inside if case.fold is not None}
     folds = assign_folds({case.subject: case.cohort for case in inside}, existing)
     if len(folds) < MIN_SUBJECTS:
-        raise InputError(f"{len(folds)} subject(s) can be trained on; three-way splits need {MIN_SUBJECTS}.")
+        raise InputError(
+            f"{len(folds)} subject(s) can be trained on; three-way splits need {MIN_SUBJECTS}."
+        )
     for case in inside:
         draft.place(case, folds[case.subject])
     count, splits = len(set(folds.values())), []

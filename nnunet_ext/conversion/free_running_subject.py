@@ -48,7 +48,9 @@ def prepare(entry: Entry, *, reoriented: bool, all_phases: bool, engine: str) ->
 
     remarks = []
     if any(drawing_order(labels, frame) for frame in labels.labelled_frames):
-        labels = propagate_slices(series_on(series, labels.grid), labels, engine=engine).segmentation
+        labels = propagate_slices(
+            series_on(series, labels.grid), labels, engine=engine
+        ).segmentation
         remarks.append("Slices between the key slices were propagated.")
     phases = _phases(labels, entry)
     if not labels.drawn[list(phases)].all() or labels.counts[list(phases), :, IGNORE].any():
@@ -58,7 +60,9 @@ def prepare(entry: Entry, *, reoriented: bool, all_phases: bool, engine: str) ->
     turn, grid = None, series.grid.reordered(series.grid.ras_order())
     if reoriented:
         axes = axes_from_labels(labels.labels[phases[0]], labels.grid) if axes is None else axes
-        turn = Reorientation.along(axes, series.grid, labels_on(labels, series.grid).labels[phases[0]])
+        turn = Reorientation.along(
+            axes, series.grid, labels_on(labels, series.grid).labels[phases[0]]
+        )
         grid = turn.reoriented
     grid = Grid(grid.shape, grid.affine)
     series, labels = series_on(series, grid), labels_on(labels, grid)
@@ -71,7 +75,9 @@ def _in_their_frames(drawn: Segmentation, entry: Entry, frames: int) -> Segmenta
     """Labels for every frame, from a file that may hold only ED and ES."""
     named = [frame for frame in (entry.ed_frame, entry.es_frame) if frame is not None]
     if any(frame >= frames for frame in named) or len(set(named)) < len(named):
-        raise InputError(f"ed and es are {named}; expected two different phases from 0 to {frames - 1}.")
+        raise InputError(
+            f"ed and es are {named}; expected two different phases from 0 to {frames - 1}."
+        )
     if len(drawn) == frames:
         return drawn
     if len(drawn) != 2 or len(named) != 2:
@@ -89,7 +95,10 @@ def _phases(labels: Segmentation, entry: Entry) -> tuple[int, int]:
     sizes[[*np.flatnonzero(sizes == 0), *labels.propagated_frames]] = np.nan
     if (found := ed_and_es(sizes)) is None:
         raise InputError("ED and ES both need labels.")
-    ed, es = (own if named is None else named for own, named in zip(found, (entry.ed_frame, entry.es_frame), strict=True))
+    ed, es = (
+        own if named is None else named
+        for own, named in zip(found, (entry.ed_frame, entry.es_frame), strict=True)
+    )
     if not sizes[ed] > sizes[es]:
         raise InputError(
             f"ed={ed} and es={es} do not fit the labels, whose LV is largest in phase {found[0]} "

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 
 from nnunet_ext.files import atomic
 from nnunet_ext.imaging.labels import IGNORE, LV
-from nnunet_ext.imaging.overlay import contour_tile, display_range, heart_square
+from nnunet_ext.imaging.overlay import contour_tile, display_range, heart_square, joined
 from nnunet_ext.imaging.series import Segmentation, Series
 
 TILE_PIXELS, SLICES_SHOWN, ROWS_PER_SHEET = 160, 4, 12
@@ -24,12 +24,16 @@ def sheet_row(name: str, series: Series, segmentation: Segmentation) -> Image.Im
     row = Image.new("RGB", (2 * SLICES_SHOWN * TILE_PIXELS, TILE_PIXELS))
     for half, frame in enumerate(ends):
         filled = np.flatnonzero(counts[frame, :, LV:IGNORE].any(axis=-1))
-        shares = np.linspace(0.1, 0.9, SLICES_SHOWN) if filled.size else []
+        shares = np.linspace(0.1, 0.9, SLICES_SHOWN if filled.size else 0)
         for column, share in enumerate(shares, start=half * SLICES_SHOWN):
             at = frame, filled[int(share * filled.size)]
-            tile = contour_tile(series.pixels[at], segmentation.labels[at], limits, square, TILE_PIXELS)
+            tile = contour_tile(
+                series.pixels[at], segmentation.labels[at], limits, square, TILE_PIXELS
+            )
             caption = f"{name}\n" * (column == 0) + f"frame {at[0]}, slice {at[1]}"
-            ImageDraw.Draw(tile).text((3, 2), caption, "yellow", stroke_width=1, stroke_fill="black")
+            ImageDraw.Draw(tile).text(
+                (3, 2), caption, "yellow", stroke_width=1, stroke_fill="black"
+            )
             row.paste(tile, (column * TILE_PIXELS, 0))
     return row
 
@@ -50,5 +54,5 @@ class Sheets:
         if self.rows:
             number = len(list(self.folder.glob("sheet_*.png"))) + 1
             with atomic(self.folder / f"sheet_{number:03d}.png") as scratch:
-                Image.fromarray(np.vstack(self.rows)).save(scratch, compress_level=1)
+                joined(self.rows, axis=0).save(scratch, compress_level=1)
         self.rows = []

@@ -28,7 +28,9 @@ class TestSet:
             chosen |= set(subjects[self.every - 1 :: self.every])
         if self.fraction:
             if not 0 < self.fraction < 1:
-                raise InputError(f"the test fraction is {self.fraction}; expected one such as 0.34.")
+                raise InputError(
+                    f"the test fraction is {self.fraction}; expected one such as 0.34."
+                )
             shuffled = np.random.default_rng(SEED).permutation(len(subjects))
             chosen |= {subjects[i] for i in shuffled[: round(self.fraction * len(subjects))]}
         return chosen

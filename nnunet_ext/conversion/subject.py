@@ -38,6 +38,6 @@ def with_unlabelled_ignored(segmentation: Segmentation) -> Segmentation:
     if standard.declared is None:
         below, above = (np.cumsum(shown[:, ::step], axis=1)[:, ::step] > 0 for step in (1, -1))
         standard = replace(standard, declared=standard.drawn & ~(below & above & ~shown))
-    labelled = standard.drawn.any(axis=-1)[..., None, None]
+    labelled = np.any(standard.drawn, axis=-1)[..., None, None]
     labels = np.where(labelled, standard.labels, np.uint8(IGNORE))
     return replace(standard, labels=labels, declared=standard.drawn).on(segmentation.grid)

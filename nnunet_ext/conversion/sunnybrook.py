@@ -36,7 +36,9 @@ def find_subjects(files: list[Path]) -> list[Subject]:
             contours[original].append(file)
         elif file.name.lower() in ("link.csv", "scd_patientdata.csv"):
             for row in read_table(file, ("patient_id", "original_id")):
-                links[row.required("patient_id").upper()] = _original_id(row.required("original_id"))
+                links[row.required("patient_id").upper()] = _original_id(
+                    row.required("original_id")
+                )
         elif name := next(filter(_SUBJECT.fullmatch, reversed(file.parent.parts)), None):
             images[name.upper()].append(file)
     if images and not links:

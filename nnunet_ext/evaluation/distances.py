@@ -21,8 +21,13 @@ def surface_distances_mm(
     A surface is the mask's voxels that have a face neighbour outside it. Neither may be empty.
     """
     box = bounding_box(predicted | reference)
-    a, b = (np.argwhere(mask & ~ndimage.binary_erosion(mask)) * spacing_mm for mask in (predicted[box], reference[box]))
-    distances = np.concatenate([KDTree(to, balanced_tree=False).query(points)[0] for points, to in ((a, b), (b, a))])
+    a, b = (
+        np.argwhere(mask & ~ndimage.binary_erosion(mask)) * spacing_mm
+        for mask in (predicted[box], reference[box])
+    )
+    distances = np.concatenate(
+        [KDTree(to, balanced_tree=False).query(points)[0] for points, to in ((a, b), (b, a))]
+    )
     return float(distances.max()), float(np.percentile(distances, 95)), float(distances.mean())
 
 
@@ -40,14 +45,18 @@ def average_perpendicular_distance(automatic: np.ndarray, manual: np.ndarray) ->
     """
     # As complex numbers, the cross product of a and b is the imaginary part of conj(a) * b.
     points, corners = automatic @ [1, 1j], manual @ [1, 1j]
-    tangents = ndimage.gaussian_filter1d(automatic, NORMAL_SIGMA_POINTS, axis=0, order=1, mode="wrap") @ [1, 1j]
+    tangents = ndimage.gaussian_filter1d(
+        automatic, NORMAL_SIGMA_POINTS, axis=0, order=1, mode="wrap"
+    ) @ [1, 1j]
     lengths = np.abs(tangents)
     offsets = (corners - points[:, None]) * (tangents.conj() / lengths.clip(min=1e-12))[:, None]
     following = np.roll(offsets, -1, axis=1)
     point, edge = np.nonzero((offsets.real <= 0) != (following.real <= 0))
     start, end = offsets[point, edge], following[point, edge]
     distances = np.full(len(points), np.inf)
-    np.minimum.at(distances, point, np.abs(start.imag + (end - start).imag * start.real / (start - end).real))
+    np.minimum.at(
+        distances, point, np.abs(start.imag + (end - start).imag * start.real / (start - end).real)
+    )
     missed = np.isinf(distances)
     distances[missed] = np.abs(corners - points[missed, None]).min(axis=1, initial=math.inf)
     return float(np.average(distances, weights=lengths + 1e-12))

@@ -6,7 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from nnunet_ext.evaluation.distances import average_perpendicular_distance, contour_mm, surface_distances_mm
+from nnunet_ext.evaluation.distances import (
+    average_perpendicular_distance,
+    contour_mm,
+    surface_distances_mm,
+)
 from nnunet_ext.evaluation.overlap import dice, relative_volume_difference_percent
 from nnunet_ext.imaging.geometry import bounding_box
 from nnunet_ext.imaging.labels import IGNORE, LV, MYO, STRUCTURES
@@ -42,7 +46,11 @@ def volume_scores(reference: Segmentation, frame: int, predicted: np.ndarray) ->
         if not (truth.any() or guess.any()):
             continue
         status = _status(guess, truth)
-        distances = surface_distances_mm(guess, truth, spacing_mm.tolist()) if status == FOUND else [diagonal_mm] * 3
+        distances = (
+            surface_distances_mm(guess, truth, spacing_mm.tolist())
+            if status == FOUND
+            else [diagonal_mm] * 3
+        )
         whole = drawn.all() and not reference.counts[frame, :, IGNORE].any()
         yield {
             "structure": name,
@@ -62,7 +70,10 @@ def slice_levels(areas: np.ndarray) -> np.ndarray:
 
 def slice_scores(reference: Segmentation, frame: int, predicted: np.ndarray) -> Iterator[Row]:
     """A contour on one side only counts as if the other had shrunk to its centre."""
-    areas, pixel_mm = reference.counts[frame][:, [LV, MYO]].sum(axis=1), reference.grid.spacing_mm[1:].tolist()
+    areas, pixel_mm = (
+        reference.counts[frame][:, [LV, MYO]].sum(axis=1),
+        reference.grid.spacing_mm[1:].tolist(),
+    )
     if not areas.any():
         return
     truths, guesses = _near_heart(reference.labels[frame], predicted)
@@ -76,7 +87,9 @@ def slice_scores(reference: Segmentation, frame: int, predicted: np.ndarray) -> 
             if status == FOUND:
                 distance = average_perpendicular_distance(*outlines)
             else:
-                distance = float(np.linalg.norm(outlines[0] - outlines[0].mean(axis=0), axis=1).mean())
+                distance = float(
+                    np.linalg.norm(outlines[0] - outlines[0].mean(axis=0), axis=1).mean()
+                )
             yield {
                 "slice": z,
                 "level": LEVELS[level],

@@ -30,9 +30,13 @@ def label_files(folder: Path) -> dict[str, Path]:
         raise InputError(f"{folder} is not a folder.")
     files = list(filter(is_volume_file, visible(folder)))
     below = files or list(filter(is_volume_file, walk(folder)))
-    named = [(_TRUTH.sub("", case_name(file)), file) for file in below if _TRUTH.search(case_name(file))]
+    named = [
+        (_TRUTH.sub("", case_name(file)), file) for file in below if _TRUTH.search(case_name(file))
+    ]
     named = named or [(case_name(file), file) for file in files]
-    named = named or [(file.parent.name, file) for file in below if file.name == "segmentation.nii.gz"]
+    named = named or [
+        (file.parent.name, file) for file in below if file.name == "segmentation.nii.gz"
+    ]
     found: dict[str, Path] = {}
     for name, file in named:
         if found.setdefault(name, file) != file:
@@ -49,7 +53,9 @@ def _by_subject(files: Mapping[str, Path]) -> dict[str, dict[str, Path]]:
     return subjects
 
 
-def pair(reference: Path, methods: Mapping[str, Path], table: Path | None) -> tuple[list[Subject], list[str]]:
+def pair(
+    reference: Path, methods: Mapping[str, Path], table: Path | None
+) -> tuple[list[Subject], list[str]]:
     """The subjects that have a reference, and a remark for predictions that have none."""
     references = _by_subject(label_files(reference))
     predictions = {method: _by_subject(label_files(folder)) for method, folder in methods.items()}
@@ -61,7 +67,9 @@ def pair(reference: Path, methods: Mapping[str, Path], table: Path | None) -> tu
                 f"({next(iter(found))} against {next(iter(references))})."
             )
         if extra := set(found) - set(references):
-            remarks.append(f"{method}: {len(extra)} subject(s), such as {min(extra)}, have no reference.")
+            remarks.append(
+                f"{method}: {len(extra)} subject(s), such as {min(extra)}, have no reference."
+            )
     facts: dict[str, tuple[str | None, bool | None]] = {}
     for row in read_table(table, ("subject",), ("cohort", "healthy")) if table else []:
         fact = row.text("cohort"), row.flag("healthy")
@@ -70,6 +78,11 @@ def pair(reference: Path, methods: Mapping[str, Path], table: Path | None) -> tu
     if table and (unlisted := [name for name in references if name.lower() not in facts]):
         raise InputError(f"{table} does not list the subject {unlisted[0]}.")
     return [
-        Subject(name, *facts.get(name.lower(), (None, None)), cases, {m: found.get(name, {}) for m, found in predictions.items()})
+        Subject(
+            name,
+            *facts.get(name.lower(), (None, None)),
+            cases,
+            {m: found.get(name, {}) for m, found in predictions.items()},
+        )
         for name, cases in references.items()
     ], remarks

@@ -18,7 +18,11 @@ def _mean_squares(values: np.ndarray) -> tuple[float, float, float]:
     subjects, raters = values.shape
     rows, columns = values.mean(axis=1), values.mean(axis=0)
     residual = values - rows[:, None] - columns + values.mean()
-    return raters * rows.var(ddof=1), subjects * columns.var(ddof=1), (residual**2).sum() / ((subjects - 1) * (raters - 1))
+    return (
+        raters * rows.var(ddof=1),
+        subjects * columns.var(ddof=1),
+        (residual**2).sum() / ((subjects - 1) * (raters - 1)),
+    )
 
 
 def icc(values: np.ndarray) -> tuple[float, float, float]:
@@ -49,7 +53,11 @@ def paired_tests(a: np.ndarray, b: np.ndarray) -> dict[str, float]:
 def agreement(measured: np.ndarray, reference: np.ndarray) -> dict[str, float]:
     """Bland-Altman (measured minus reference), ICC(2,1), SEM and Pearson's r."""
     difference = measured - reference
-    result = {"n": len(difference), "bias": difference.mean(), "mean_absolute_error": np.abs(difference).mean()}
+    result = {
+        "n": len(difference),
+        "bias": difference.mean(),
+        "mean_absolute_error": np.abs(difference).mean(),
+    }
     if len(difference) < MIN_SUBJECTS:
         return result
     spread, both = LIMITS_OF_AGREEMENT_SD * difference.std(ddof=1), np.c_[measured, reference]
@@ -78,12 +86,23 @@ def compare_methods(table: pd.DataFrame) -> Iterator[dict[str, object]]:
     if n >= MIN_SUBJECTS and _mean_squares(values)[2] > 1e-20:
         from statsmodels.stats.anova import AnovaRM
 
-        long = pd.DataFrame({"value": values.ravel(), "subject": np.repeat(range(n), k), "method": np.tile(range(k), n)})
+        long = pd.DataFrame(
+            {
+                "value": values.ravel(),
+                "subject": np.repeat(range(n), k),
+                "method": np.tile(range(k), n),
+            }
+        )
         fitted = AnovaRM(long, "value", "subject", ["method"]).fit().anova_table.iloc[0]
-        anova, error = {"anova_f": fitted["F Value"], "anova_p": fitted["Pr > F"]}, _mean_squares(values)[2]
+        anova, error = (
+            {"anova_f": fitted["F Value"], "anova_p": fitted["Pr > F"]},
+            _mean_squares(values)[2],
+        )
     for a, b in combinations(range(k), 2):
         difference = (values[:, a] - values[:, b]).mean()
-        tukey = stats.studentized_range.sf(abs(difference) / math.sqrt(error / n), k, (n - 1) * (k - 1))
+        tukey = stats.studentized_range.sf(
+            abs(difference) / math.sqrt(error / n), k, (n - 1) * (k - 1)
+        )
         yield {
             "method": table.columns[a],
             "other_method": table.columns[b],

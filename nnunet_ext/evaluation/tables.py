@@ -13,7 +13,9 @@ from nnunet_ext.evaluation.subjects import REFERENCE
 
 ALL, POOLED = "all", "ED+ES"
 GEOMETRIC = ("dice", "hd_mm", "hd95_mm", "assd_mm", "rvd_percent")
-CLINICAL = tuple(f"{side}_{name}" for side in ("lv", "rv") for name in ("edv_ml", "esv_ml", "ef_percent"))
+CLINICAL = tuple(
+    f"{side}_{name}" for side in ("lv", "rv") for name in ("edv_ml", "esv_ml", "ef_percent")
+)
 MISMATCH, STROKE_VOLUMES = "myocardial_mismatch_percent", "lv_minus_rv_sv_ml"
 _EMPTY = pd.DataFrame()
 
@@ -26,7 +28,11 @@ def _by_cohort(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
 
 
 def _mean_and_sd(table: pd.DataFrame, columns: Iterable[str]) -> dict[str, float]:
-    return {f"{column}_{kind}": getattr(table[column], how)() for column in columns for kind, how in (("mean", "mean"), ("sd", "std"))}
+    return {
+        f"{column}_{kind}": getattr(table[column], how)()
+        for column in columns
+        for kind, how in (("mean", "mean"), ("sd", "std"))
+    }
 
 
 @dataclass(frozen=True)
@@ -38,12 +44,16 @@ class Evaluation:
     remarks: list[str]
 
     @classmethod
-    def of(cls, subjects: Iterable[dict[str, list[Row]]], methods: list[str], remarks: list[str]) -> "Evaluation":
+    def of(
+        cls, subjects: Iterable[dict[str, list[Row]]], methods: list[str], remarks: list[str]
+    ) -> "Evaluation":
         joined: dict[str, list[Row]] = {}
         for subject in subjects:
             for name, rows in subject.items():
                 joined.setdefault(name, []).extend(rows)
-        return cls({name: pd.DataFrame(rows) for name, rows in joined.items() if rows}, methods, remarks)
+        return cls(
+            {name: pd.DataFrame(rows) for name, rows in joined.items() if rows}, methods, remarks
+        )
 
     def table(self, name: str) -> pd.DataFrame:
         return self.rows.get(name, _EMPTY)
@@ -52,7 +62,9 @@ class Evaluation:
     def tables(self) -> dict[str, pd.DataFrame]:
         """Every table that has rows, by the name of its CSV file."""
         names = ("summary", "slice_summary", "agreement", "consistency", "comparisons")
-        return self.rows | {name: table for name in names if not (table := getattr(self, name)).empty}
+        return self.rows | {
+            name: table for name in names if not (table := getattr(self, name)).empty
+        }
 
     @cached_property
     def main_cases(self) -> pd.DataFrame:
@@ -68,10 +80,19 @@ class Evaluation:
         rows = []
         for cohort, cases in _by_cohort(self.table("cases")):
             named = cases[cases["phase"] != ""]
-            phases = {POOLED: named, **dict(list(named.groupby("phase")))} | ({ALL: cases} if len(named) < len(cases) else {})
+            phases = {POOLED: named, **dict(list(named.groupby("phase")))} | (
+                {ALL: cases} if len(named) < len(cases) else {}
+            )
             for phase, chosen in phases.items():
-                for (method, structure), each in chosen.groupby(["method", "structure"], sort=False):
-                    keys = {"method": method, "cohort": cohort, "phase": phase, "structure": structure}
+                for (method, structure), each in chosen.groupby(
+                    ["method", "structure"], sort=False
+                ):
+                    keys = {
+                        "method": method,
+                        "cohort": cohort,
+                        "phase": phase,
+                        "structure": structure,
+                    }
                     counts = {"n": len(each), "missed": int((each["status"] != FOUND).sum())}
                     rows.append(keys | counts | _mean_and_sd(each, GEOMETRIC))
         return pd.DataFrame(rows)
@@ -80,13 +101,29 @@ class Evaluation:
     def slice_summary(self) -> pd.DataFrame:
         rows = []
         for cohort, slices in _by_cohort(self.table("slices")):
-            both = pd.concat([slices.sort_values("level", key=lambda level: level == "base", kind="stable"), slices.assign(level=ALL)])
-            for (method, contour, level), each in both.groupby(["method", "contour", "level"], sort=False):
+            both = pd.concat(
+                [
+                    slices.sort_values("level", key=lambda level: level == "base", kind="stable"),
+                    slices.assign(level=ALL),
+                ]
+            )
+            for (method, contour, level), each in both.groupby(
+                ["method", "contour", "level"], sort=False
+            ):
                 drawn = each[each["status"] != EXTRA]
                 good = drawn[drawn["good"]].add_prefix("good_")
                 rows.append(
-                    {"method": method, "cohort": cohort, "contour": contour, "level": level, "n": len(drawn)}
-                    | {"missed": int((drawn["status"] != FOUND).sum()), "extra": len(each) - len(drawn)}
+                    {
+                        "method": method,
+                        "cohort": cohort,
+                        "contour": contour,
+                        "level": level,
+                        "n": len(drawn),
+                    }
+                    | {
+                        "missed": int((drawn["status"] != FOUND).sum()),
+                        "extra": len(each) - len(drawn),
+                    }
                     | _mean_and_sd(drawn, ("dice", "apd_mm", "apd_pixels"))
                     | {"good_percent": 100 * drawn["good"].mean()}
                     | _mean_and_sd(good, ("good_apd_mm", "good_apd_pixels"))
@@ -102,15 +139,28 @@ class Evaluation:
         own = clinical[clinical["method"] == method].set_index("subject")
         if measure == STROKE_VOLUMES:
             own = own[own["healthy"].eq(True)]
-        other = own[needs[-1]] if measure == STROKE_VOLUMES else clinical[clinical["method"] == REFERENCE].set_index("subject")[measure]
-        return own[["cohort", "missed"]].assign(measured=own[needs[0]], reference=other).dropna(subset=["measured", "reference"])
+        other = (
+            own[needs[-1]]
+            if measure == STROKE_VOLUMES
+            else clinical[clinical["method"] == REFERENCE].set_index("subject")[measure]
+        )
+        return (
+            own[["cohort", "missed"]]
+            .assign(measured=own[needs[0]], reference=other)
+            .dropna(subset=["measured", "reference"])
+        )
 
     @cached_property
     def agreement(self) -> pd.DataFrame:
         jobs = [(method, measure) for method in self.methods for measure in CLINICAL]
         jobs += [(method, STROKE_VOLUMES) for method in (REFERENCE, *self.methods)]
         return pd.DataFrame(
-            {"method": method, "cohort": cohort, "measure": measure, "missed": int(pairs["missed"].sum())}
+            {
+                "method": method,
+                "cohort": cohort,
+                "measure": measure,
+                "missed": int(pairs["missed"].sum()),
+            }
             | agreement(pairs["measured"].to_numpy(float), pairs["reference"].to_numpy(float))
             for cohort, clinical in _by_cohort(self.table("clinical"))
             for method, measure in jobs
@@ -133,7 +183,15 @@ class Evaluation:
     @cached_property
     def consistency(self) -> pd.DataFrame:
         return pd.DataFrame(
-            {"method": method, "cohort": cohort, "structure": what, "measure": column, "n": each.count(), "mean": each.mean(), "sd": each.std()}
+            {
+                "method": method,
+                "cohort": cohort,
+                "structure": what,
+                "measure": column,
+                "n": each.count(),
+                "mean": each.mean(),
+                "sd": each.std(),
+            }
             for what, column, rows in self._per_subject()
             if column in (MISMATCH, "roughness_percent")
             for cohort, chosen in _by_cohort(rows)
@@ -147,19 +205,36 @@ class Evaluation:
             for cohort, chosen in _by_cohort(rows) if rows["method"].nunique() > 1 else ():
                 wide = chosen.pivot_table(column, "subject", "method", sort=False).dropna()
                 if len(wide) and wide.shape[1] > 1:
-                    found += [{"cohort": cohort, "structure": what, "measure": column} | row for row in compare_methods(wide)]
+                    found += [
+                        {"cohort": cohort, "structure": what, "measure": column} | row
+                        for row in compare_methods(wide)
+                    ]
         return pd.DataFrame(found)
 
     def problems(self) -> list[str]:
         """What was missing or missed, in words."""
         lines, cases = list(self.remarks), self.table("cases")
-        for (method, status), rows in cases[cases["status"] != FOUND].groupby(["method", "status"]) if not cases.empty else ():
+        for (method, status), rows in (
+            cases[cases["status"] != FOUND].groupby(["method", "status"]) if not cases.empty else ()
+        ):
             names = rows["case"].unique()
-            what = f"{len(names)} missing case(s)" if status == MISSING_CASE else f"{len(rows)} {status} structure(s)"
-            lines.append(f"{method}: {what}, scored as Dice 0: {', '.join(names[:8])}{', ...' * (len(names) > 8)}.")
+            what = (
+                f"{len(names)} missing case(s)"
+                if status == MISSING_CASE
+                else f"{len(rows)} {status} structure(s)"
+            )
+            lines.append(
+                f"{method}: {what}, scored as Dice 0: "
+                f"{', '.join(names[:8])}{', ...' * (len(names) > 8)}."
+            )
         clinical = self.table("clinical")
-        for method, rows in clinical[clinical["missed"]].groupby("method") if not clinical.empty else ():
-            lines.append(f"{method}: {len(rows)} subject(s) lack a structure at ED or ES, which counts as 0 mL.")
+        for method, rows in (
+            clinical[clinical["missed"]].groupby("method") if not clinical.empty else ()
+        ):
+            lines.append(
+                f"{method}: {len(rows)} subject(s) lack a structure at ED or ES, "
+                "which counts as 0 mL."
+            )
         return lines
 
     def headlines(self) -> list[str]:
@@ -167,9 +242,16 @@ class Evaluation:
         for method in self.methods:
             parts = []
             if not self.main_cases.empty:
-                means = self.main_cases[self.main_cases["method"] == method].groupby("structure")["dice"].mean()
-                parts.append("Dice " + ", ".join(f"{name} {value:.3f}" for name, value in means.items()))
+                means = (
+                    self.main_cases[self.main_cases["method"] == method]
+                    .groupby("structure")["dice"]
+                    .mean()
+                )
+                parts.append(
+                    "Dice " + ", ".join(f"{name} {value:.3f}" for name, value in means.items())
+                )
             if not (pairs := self.paired(method, "lv_ef_percent")).empty:
-                parts.append(f"LV EF mean absolute error {(pairs['measured'] - pairs['reference']).abs().mean():.2f} points")
+                error = (pairs["measured"] - pairs["reference"]).abs().mean()
+                parts.append(f"LV EF mean absolute error {error:.2f} points")
             lines.append(f"{method}: {'; '.join(parts)}")
         return lines + self.problems()

@@ -60,7 +60,9 @@ def assemble(planes: list[Plane], series: Collection[int] = ()) -> Scan:
             raise InputError(f"the respiratory bins differ in slices or frames. {AGAIN}")
         grid = _grid(bins[0], notes)
         check_voxels([len(bins), len(bins[0][0]), *grid.shape])
-        layout = [[[loop.planes[t] for loop in loops] for t in range(len(loops[0]))] for loops in bins]
+        layout = [
+            [[loop.planes[t] for loop in loops] for t in range(len(loops[0]))] for loops in bins
+        ]
         voxels = np.array([[[p.pixels() for p in frame] for frame in each] for each in layout])
         return Scan.in_memory(voxels, grid, _acquisition(bins[0], layout[0], notes))
 
@@ -113,7 +115,9 @@ def _grid(loops: list[Loop], notes: list[str]) -> Grid:
         turn = min(plane.row_direction @ first.row_direction, plane.normal @ first.normal)
         if turn < 0.999:
             raise InputError(f"series {plane.series_number} is turned in plane against the rest.")
-    in_plane = np.array([first.column_direction, first.row_direction]) * np.c_[list(first.spacing_mm)]
+    in_plane = (
+        np.array([first.column_direction, first.row_direction]) * np.c_[list(first.spacing_mm)]
+    )
     steps = np.vstack([_slice_step_mm(loops, notes), in_plane])
     lps = Grid.from_steps((len(loops), *first.shape), steps, first.position_mm)
     return Grid(lps.shape, LPS_TO_RAS @ lps.affine)

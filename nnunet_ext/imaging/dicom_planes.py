@@ -95,7 +95,11 @@ def read_planes(source: Path) -> list[Plane]:
 
 
 def _is_dicom(start: bytes) -> bool:
-    return start[128:132] == b"DICM" or start[:4] in (b"\x08\0\x05\0", b"\x08\0\x08\0", b"\x08\0\0\0")
+    return start[128:132] == b"DICM" or start[:4] in (
+        b"\x08\0\x05\0",
+        b"\x08\0\x08\0",
+        b"\x08\0\0\0",
+    )
 
 
 def _files(source: Path) -> Iterator[tuple[str, Any]]:
@@ -136,7 +140,9 @@ def _planes(name: str, dataset: pydicom.Dataset) -> list[Plane]:
     own = dataset.get("PerFrameFunctionalGroupsSequence") or []
     shared = _macros(dataset.get("SharedFunctionalGroupsSequence") or [])
     planes = (
-        _plane(name, dataset, i if count > 1 else None, [*_macros(own[i : i + 1]), *shared, dataset])
+        _plane(
+            name, dataset, i if count > 1 else None, [*_macros(own[i : i + 1]), *shared, dataset]
+        )
         for i in range(count if own else 1)
     )
     return [plane for plane in planes if plane is not None]

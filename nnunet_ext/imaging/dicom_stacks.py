@@ -202,8 +202,11 @@ def choose_stack(stacks: list[Stack]) -> Stack:
         lambda stack: stack.frames > 1,
         lambda stack: len(stack.places) > 1,
         lambda stack: len(stack.places) >= MIN_STACK_SLICES,
-        lambda stack: len(stack.places) >= MIN_STACK_SLICES
-        and _degrees_between(stack.loops[0].first.normal, TYPICAL_LONG_AXIS_LPS) < SHORT_AXIS_DEGREES,
+        lambda stack: (
+            len(stack.places) >= MIN_STACK_SLICES
+            and _degrees_between(stack.loops[0].first.normal, TYPICAL_LONG_AXIS_LPS)
+            < SHORT_AXIS_DEGREES
+        ),
     ]
     candidates = stacks
     for test in tests:
@@ -223,7 +226,9 @@ def _refuse_left_out_slices(chosen: Stack, stacks: list[Stack]) -> None:
         return
     gap = np.ptp(covered) / (len(covered) - 1)
     for other in stacks:
-        for loop in other.loops if other is not chosen and other.frames == chosen.frames > 1 else []:
+        for loop in (
+            other.loops if other is not chosen and other.frames == chosen.frames > 1 else []
+        ):
             plane = loop.first
             half = np.multiply(plane.shape, plane.spacing_mm or 0) / 2
             middle = plane.position_mm + half @ [plane.column_direction, plane.row_direction]

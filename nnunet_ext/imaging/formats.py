@@ -24,7 +24,9 @@ def with_companions(path: Path) -> list[Path]:
     """A scan's path and, for a detached header, the data files of the same name."""
     if path.suffix.lower() not in (".mhd", ".nhdr"):
         return [path]
-    return sorted(p for p in path.parent.iterdir() if p.name.startswith(f"{path.stem}.") and p.is_file())
+    return sorted(
+        p for p in path.parent.iterdir() if p.name.startswith(f"{path.stem}.") and p.is_file()
+    )
 
 
 def check_output_file(output: Path, *inputs: Path) -> None:

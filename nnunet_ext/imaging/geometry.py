@@ -37,7 +37,7 @@ class AxisOrder:
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """A block of voxels. Arrays are ``(z, y, x)``; the affine is NIfTI's, from ``(x, y, z)`` to RAS.
+    """A block of voxels. Arrays are ``(z, y, x)``; the affine takes ``(x, y, z)`` to RAS.
 
     ``header`` is that of the NIfTI file read, so that what we write lies exactly on top of it.
     """
@@ -133,7 +133,9 @@ class Grid:
         if not (np.isfinite(self.affine).all() and self.voxel_ml > 0):
             raise InputError("the header gives no usable voxel spacing, and volumes need one.")
         if self.spacing_mm.min() < smallest or self.spacing_mm.max() > largest:
-            raise InputError(f"the voxel spacing is not that of a heart scan ({self}). Check its unit.")
+            raise InputError(
+                f"the voxel spacing is not that of a heart scan ({self}). Check its unit."
+            )
 
     def __str__(self) -> str:
         sizes = " x ".join(map(str, self.shape[::-1]))
@@ -145,5 +147,7 @@ def bounding_box(mask: np.ndarray, margin: Any = 0) -> tuple[slice, ...]:
     box = []
     for axis, extra in enumerate(np.broadcast_to(np.ceil(margin).astype(int), mask.ndim)):
         used = np.flatnonzero(mask.any(axis=tuple(a for a in range(mask.ndim) if a != axis)))
-        box.append(slice(int(max(used[0] - extra, 0)), int(min(used[-1] + 1 + extra, mask.shape[axis]))))
+        box.append(
+            slice(int(max(used[0] - extra, 0)), int(min(used[-1] + 1 + extra, mask.shape[axis])))
+        )
     return tuple(box)

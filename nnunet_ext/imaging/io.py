@@ -74,7 +74,9 @@ def _open(path: Path, series: Collection[int] = ()) -> Scan:
 
 def _phase_files(folder: Path) -> list[Path]:
     """The volumes of a folder that holds nothing else of note, one per phase."""
-    entries = [p for p in visible(folder) if p.suffix.lower() not in (".json", ".txt", ".cfg", ".md")]
+    entries = [
+        p for p in visible(folder) if p.suffix.lower() not in (".json", ".txt", ".cfg", ".md")
+    ]
     files = list(filter(is_volume_file, entries))
     if len(files) <= len(entries) / 4 or any(entry.is_dir() for entry in entries):
         return []
@@ -116,7 +118,9 @@ def read_segmentation(
         scan = _open(require(Path(path)))
         if scan.bins > 1 and respiratory_bin is None:
             raise InputError(f"the labels have {scan.bins} respiratory bins; name one with --bin.")
-        return load_labels(scan, label_map, choose_bin(scan, respiratory_bin) if scan.bins > 1 else 0)
+        return load_labels(
+            scan, label_map, choose_bin(scan, respiratory_bin) if scan.bins > 1 else 0
+        )
 
 
 def load_labels(scan: Scan, label_map: LabelMap | None, respiratory_bin: int = 0) -> Segmentation:
@@ -142,7 +146,9 @@ def write_series(path: Path | str, series: Series) -> None:
     )
 
 
-def write_segmentation(path: Path | str, segmentation: Segmentation, annotations: dict[str, Any] | None = None) -> None:
+def write_segmentation(
+    path: Path | str, segmentation: Segmentation, annotations: dict[str, Any] | None = None
+) -> None:
     annotations = dict(annotations or {})
     if segmentation.declared is not None:
         annotations["drawn"] = (segmentation.declared @ _BITS).tolist()

@@ -1,6 +1,9 @@
 """NRRD and MetaImage files, through SimpleITK."""
 
+import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +16,23 @@ from nnunet_ext.imaging.nifti import cycle_axes, plausible_frame_time_ms
 from nnunet_ext.imaging.series import Acquisition, Scan
 
 HEADER_BYTES = 65536
-_SPACING_FIELD = re.compile(rb"^(space directions|spacings|ElementSpacing|ElementSize)\s*[:=]", re.M)
+_SPACING_FIELD = re.compile(
+    rb"^(space directions|spacings|ElementSpacing|ElementSize)\s*[:=]", re.M
+)
 _METRES = re.compile(rb'^(space )?units:\s*(""\s*)?"m"', re.M)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """ITK's readers print their own lines to stderr before they raise."""
+    stderr = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
 
 
 def open_itk(path: Path) -> Scan:
@@ -24,9 +42,10 @@ def open_itk(path: Path) -> Scan:
     reader.SetImageIO("NrrdImageIO" if header.startswith(b"NRRD") else "MetaImageIO")
     reader.SetFileName(str(path))
     try:
-        reader.ReadImageInformation()
-        check_voxels([*reader.GetSize(), reader.GetNumberOfComponents()])
-        image = reader.Execute()
+        with _quiet():
+            reader.ReadImageInformation()
+            check_voxels([*reader.GetSize(), reader.GetNumberOfComponents()])
+            image = reader.Execute()
     except RuntimeError:
         raise InputError("the file is truncated or damaged. Copy or export it again.") from None
     if not _SPACING_FIELD.search(header):  # SimpleITK would assume 1 mm

@@ -20,6 +20,10 @@ _NAMES = {"background": BACKGROUND, "ignore": IGNORE, **STRUCTURES}
 _ALIASES = {"bg": "background", "myocardium": "myo", "lvm": "myo", "lvb": "lv", "rvb": "rv"}
 
 
+def is_heart(labels: np.ndarray) -> np.ndarray:
+    return (labels > BACKGROUND) & (labels < IGNORE)
+
+
 def label_for(name: str) -> int | None:
     """Our value for a structure's name, or None for a name that we do not know."""
     name = name.strip().lower()

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image, ImageColor
 
 from nnunet_ext.imaging.geometry import bounding_box
-from nnunet_ext.imaging.labels import COLOURS, IGNORE, LV, MYO, RV
+from nnunet_ext.imaging.labels import COLOURS, LV, MYO, RV, is_heart
 
 MARGIN_MM = 22.0
 
@@ -12,7 +12,7 @@ MARGIN_MM = 22.0
 def heart_square(labels: np.ndarray, spacing_mm: np.ndarray) -> tuple[float, float, float, float]:
     """Left, top, right and bottom of a square in the patient round ``(..., y, x)`` labels."""
     shape = np.array(labels.shape[-2:])
-    heart = ((labels > 0) & (labels < IGNORE)).reshape(-1, *shape).any(axis=0)
+    heart = np.any(is_heart(labels).reshape(-1, *shape), axis=0)
     centre, half_mm = shape / 2, (shape * spacing_mm).max() / 2
     if heart.any():
         box = np.array([(part.start, part.stop) for part in bounding_box(heart)])
@@ -33,6 +33,10 @@ def grey_tile(
     grey = ((image.astype(np.float32) - low) * (255 / (high - low))).clip(0, 255).astype(np.uint8)
     picture = Image.fromarray(grey)
     return picture.transform((size, size), Image.Transform.EXTENT, square, Image.Resampling.BICUBIC)
+
+
+def joined(pictures: list[Image.Image], *, axis: int) -> Image.Image:
+    return Image.fromarray(np.concatenate([np.asarray(each) for each in pictures], axis))
 
 
 def outlined(labels: np.ndarray) -> dict[str, np.ndarray]:

@@ -31,7 +31,9 @@ def known_axes(
     if not (short_axis or four_chamber):
         return None
     if not (short_axis and four_chamber):
-        raise InputError("reorienting from cines needs both the short-axis and the four-chamber one.")
+        raise InputError(
+            "reorienting from cines needs both the short-axis and the four-chamber one."
+        )
     series = () if four_chamber_series is None else (four_chamber_series,)
     return axes_from_cines(open_scan(short_axis).grid, open_scan(four_chamber, series=series).grid)
 
@@ -53,7 +55,9 @@ def reorient(
     """
     image, output = Path(image), Path(output)
     check_output_file(output, image, *[Path(segmentation)] if segmentation else [])
-    if (transform is None) == (axes is None and segmentation is None) or (inverse and not transform):
+    if (transform is None) == (axes is None and segmentation is None) or (
+        inverse and not transform
+    ):
         raise InputError(
             "give either --short-axis with --four-chamber, or --segmentation, or a saved "
             "--transform; --inverse goes with the last."
@@ -61,12 +65,14 @@ def reorient(
     scan = open_scan(image)
     if transform:
         turn, file = Reorientation.load(Path(transform)), Path(transform)
-        source, target = (turn.reoriented, turn.native) if inverse else (turn.native, turn.reoriented)
+        source, target = (
+            (turn.reoriented, turn.native) if inverse else (turn.native, turn.reoriented)
+        )
         if not scan.grid.order_matching(source):
             side = "reoriented" if inverse else "native"
             raise InputError(f"{image} is not on the transform's {side} grid ({source}).")
     else:
-        turn = _derive(scan.grid, axes, segmentation and Path(segmentation) or None, label_map)
+        turn = _derive(scan.grid, axes, (segmentation and Path(segmentation)) or None, label_map)
         target, file = turn.reoriented, output.with_name(f"{stem(output)}_transform.json")
     with about(image):
         _write(output, scan, target)
@@ -75,7 +81,9 @@ def reorient(
     return file
 
 
-def _derive(grid: Grid, axes: np.ndarray | None, file: Path | None, label_map: LabelMap | None) -> Reorientation:
+def _derive(
+    grid: Grid, axes: np.ndarray | None, file: Path | None, label_map: LabelMap | None
+) -> Reorientation:
     heart = None
     if file:
         labels = read_segmentation(file, label_map)
@@ -106,5 +114,7 @@ def _write(output: Path, scan: Scan, target: Grid) -> None:
         frames=scan.frames,
         bins=scan.bins,
         frame_time_ms=scan.acquisition.frame_time_ms,
-        annotations={key: value for key, value in scan.annotations.items() if key == "propagated_frames"},
+        annotations={
+            key: value for key, value in scan.annotations.items() if key == "propagated_frames"
+        },
     )

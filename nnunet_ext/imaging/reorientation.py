@@ -13,7 +13,7 @@ import numpy as np
 from nnunet_ext.errors import InputError
 from nnunet_ext.files import read_json, write_json
 from nnunet_ext.imaging.geometry import TYPICAL_APEX_RAS, Grid, bounding_box
-from nnunet_ext.imaging.labels import BACKGROUND, IGNORE, LV, MYO, RV
+from nnunet_ext.imaging.labels import BACKGROUND, LV, MYO, RV, is_heart
 
 MIN_VIEW_ANGLE_DEGREES = 45.0
 HEART_MARGIN_MM = 15.0
@@ -38,10 +38,11 @@ def axes_from_cines(short_axis: Grid, four_chamber: Grid) -> np.ndarray:
         normal = np.cross(*grid.reordered(grid.standard_order()).directions[1:])
         normals.append(normal / np.linalg.norm(normal))
     across = np.cross(*normals)
-    angle = np.degrees(np.arcsin(min(np.linalg.norm(across), 1)))
+    angle = np.degrees(np.arcsin(min(float(np.linalg.norm(across)), 1)))
     if angle < MIN_VIEW_ANGLE_DEGREES:
         raise InputError(
-            f"the short-axis and four-chamber planes are {angle:.0f} degrees apart; expected about 90."
+            f"the short-axis and four-chamber planes are {angle:.0f} degrees apart; "
+            "expected about 90."
         )
     z, x = normals[0], across
     return _axes(z if z @ TYPICAL_AXES[0] >= 0 else -z, x if x @ TYPICAL_AXES[2] >= 0 else -x)
@@ -53,12 +54,14 @@ def axes_from_labels(labels: np.ndarray, grid: Grid) -> np.ndarray:
 
     if not all((labels == label).any() for label in (LV, MYO, RV)):
         raise InputError("finding the heart's axes needs the LV, the myocardium and the RV.")
-    box = bounding_box((labels > 0) & (labels < IGNORE), 1)
+    box = bounding_box(is_heart(labels), 1)
     labels, grid = np.pad(labels[box], 1), grid.cropped(box)
     pool, wall, rv = (grid.to_patient(np.argwhere(labels == label)) for label in (LV, MYO, RV))
     left = np.vstack([pool, wall])
     # The wall is a cup: the long axis runs from the ventricle's middle through the cup's opening.
-    open_to, _ = ndimage.label((labels == LV) & ndimage.binary_dilation(labels == BACKGROUND), np.ones((3, 3, 3)))
+    open_to, _ = ndimage.label(
+        (labels == LV) & ndimage.binary_dilation(labels == BACKGROUND), np.ones((3, 3, 3))
+    )
     valve = np.argwhere(open_to == np.bincount(open_to.ravel(), open_to.ravel() > 0).argmax())
     if open_to.any() and len(valve) * np.sort(grid.spacing_mm)[:2].prod() >= MIN_VALVE_MM2:
         to_base = grid.to_patient(valve).mean(axis=0) - left.mean(axis=0)
@@ -76,7 +79,9 @@ class Reorientation:
     reoriented: Grid
 
     @classmethod
-    def along(cls, axes: np.ndarray, native: Grid, heart: np.ndarray | None = None, *, cube: bool = False) -> "Reorientation":
+    def along(
+        cls, axes: np.ndarray, native: Grid, heart: np.ndarray | None = None, *, cube: bool = False
+    ) -> "Reorientation":
         """An isotropic grid along ``axes`` that holds the whole scan.
 
         With ``cube`` it is a cube of the scan's size; given ``heart``, a frame of labels, such a
@@ -88,7 +93,7 @@ class Reorientation:
             points = native.corners_mm() @ axes.T
             size_mm = np.full(3, side_mm) if cube else np.ptp(points, axis=0) + voxel_mm
         else:
-            points = native.to_patient(np.argwhere((heart > 0) & (heart < IGNORE))) @ axes.T
+            points = native.to_patient(np.argwhere(is_heart(heart))) @ axes.T
             size_mm = np.maximum(np.ptp(points, axis=0) + 2 * HEART_MARGIN_MM, side_mm)
         centre = (points.min(axis=0) + points.max(axis=0)) / 2 @ axes
         shape = np.ceil(size_mm / voxel_mm - 1e-3).astype(int)
@@ -100,7 +105,9 @@ class Reorientation:
 
     def save(self, path: Path) -> None:
         grids = {"native": self.native, "reoriented": self.reoriented}
-        content = {name: {"shape": g.shape[::-1], "affine": g.affine.tolist()} for name, g in grids.items()}
+        content = {
+            name: {"shape": g.shape[::-1], "affine": g.affine.tolist()} for name, g in grids.items()
+        }
         write_json(path, {"format_version": 1, **content})
 
     @classmethod
@@ -108,6 +115,8 @@ class Reorientation:
         content = read_json(path)
         try:
             grids = [content["native"], content["reoriented"]]
-            return cls(*(Grid(tuple(g["shape"][::-1]), np.reshape(g["affine"], (4, 4))) for g in grids))
+            return cls(
+                *(Grid(tuple(g["shape"][::-1]), np.reshape(g["affine"], (4, 4))) for g in grids)
+            )
         except (KeyError, TypeError, ValueError):
             raise InputError(f"{path} is not a transform saved by 'nnunet-ext reorient'.") from None

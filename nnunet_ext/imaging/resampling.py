@@ -28,10 +28,15 @@ def resample_labels(labels: np.ndarray, source: Grid, target: Grid) -> np.ndarra
         return result
     box = bounding_box(labels, 1)
     corners = target.to_index(source.cropped(box).corners_mm())
-    low, high = (np.clip(end, 0, target.shape).astype(int) for end in (corners.min(0) - 1, corners.max(0) + 2))
+    low, high = (
+        np.clip(end, 0, target.shape).astype(int)
+        for end in (corners.min(0) - 1, corners.max(0) + 2)
+    )
     if (high > low).all():
         region = tuple(map(slice, low.tolist(), high.tolist()))
-        result[region] = _resample(labels[box], source.cropped(box), target.cropped(region), sitk.sitkNearestNeighbor)
+        result[region] = _resample(
+            labels[box], source.cropped(box), target.cropped(region), sitk.sitkNearestNeighbor
+        )
     return result
 
 
@@ -55,5 +60,7 @@ def labels_on(segmentation: Segmentation, grid: Grid) -> Segmentation:
     """Resampled, or only reordered where ``grid`` holds the same voxels."""
     if segmentation.grid.order_matching(grid):
         return segmentation.on(grid)
-    labels = np.stack([resample_labels(frame, segmentation.grid, grid) for frame in segmentation.labels])
+    labels = np.stack(
+        [resample_labels(frame, segmentation.grid, grid) for frame in segmentation.labels]
+    )
     return replace(segmentation, labels=labels, grid=grid, declared=None)

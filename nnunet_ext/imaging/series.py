@@ -160,12 +160,14 @@ class Segmentation:
         declared = self.declared
         old, new = (g.reordered(g.standard_order()).steps_mm[0] for g in (self.grid, grid))
         if declared is not None and not np.allclose(old, new, atol=0.1):
-            everywhere = declared.all(axis=1, keepdims=True)
+            everywhere = np.all(declared, axis=1, keepdims=True)
             declared = declared[:, ::-1] if np.allclose(old, -new, atol=0.1) else everywhere
         return replace(self, labels=order.apply(self.labels), grid=grid, declared=declared)
 
     def matched_to(self, series: Series | Scan) -> "Segmentation":
         """These labels on a series' grid, refusing labels that belong to another image."""
         if len(self) != len(series):
-            raise InputError(f"the labels have {len(self)} frame(s) and the image has {len(series)}.")
+            raise InputError(
+                f"the labels have {len(self)} frame(s) and the image has {len(series)}."
+            )
         return replace(self.on(series.grid), frame_time_ms=series.acquisition.frame_time_ms)

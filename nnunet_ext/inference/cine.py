@@ -6,8 +6,8 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from nnunet_ext.imaging.series import Series
 from nnunet_ext.imaging.components import keep_largest
+from nnunet_ext.imaging.series import Series
 from nnunet_ext.inference import regions
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.regions import Box, Prediction
@@ -17,7 +17,9 @@ MARGIN_MM = 15.0
 SCOUT_SLICES = 12
 
 
-def segment_cine(model: Model, series: Series, advance: Callable[[float], None]) -> list[Prediction]:
+def segment_cine(
+    model: Model, series: Series, advance: Callable[[float], None]
+) -> list[Prediction]:
     """Labels for each frame of a series in the standard axis order."""
     preparation = Preparation.from_configuration(model.configuration)
     shape, spacing_mm = series.grid.shape, series.grid.spacing_mm[1:]
@@ -44,8 +46,11 @@ def segment_cine(model: Model, series: Series, advance: Callable[[float], None])
         labels, unsure = (np.stack(each, axis=1) for each in zip(*slices, strict=True))
         for frame in labels:
             keep_largest(frame, thick_slices=True)
-        if not regions.reaches_edge(labels.any(axis=(0, 1)), filled, shape[1:]):
-            return [regions.pasted(*each, (slice(None), *filled), shape) for each in zip(labels, unsure, strict=True)]
+        if not regions.reaches_edge(np.any(labels, axis=(0, 1)), filled, shape[1:]):
+            return [
+                regions.pasted(*each, (slice(None), *filled), shape)
+                for each in zip(labels, unsure, strict=True)
+            ]
         heart, margin = box, [2 * each for each in margin]
 
 
@@ -64,7 +69,10 @@ def _scout(model: Model, series: Series, prepared: Callable[[np.ndarray], Tensor
     first = int(series.pixels[:, slices // 2].sum(axis=(1, 2), dtype=float).argmax())
     frames = (first + np.arange(len(chosen)) % 2 * (len(series) // 2)) % len(series)
     images = prepared(series.pixels[frames, chosen])
-    found = [regions.decide(_logits(model, few, stills=True).transpose(0, 1))[0] for few in images.split(4)]
+    found = [
+        regions.decide(_logits(model, few, stills=True).transpose(0, 1))[0]
+        for few in images.split(4)
+    ]
     box = regions.find_heart(np.concatenate(found))
     return box and box[1:]
 

@@ -82,7 +82,9 @@ def _flipped(tensor: Tensor, axes: Sequence[int]) -> Tensor:
     return tensor.flip(tuple(axes)) if axes else tensor
 
 
-def load_model(folder: ModelFolder | None = None, *, device: str = "auto", tta: bool = False) -> Model:
+def load_model(
+    folder: ModelFolder | None = None, *, device: str = "auto", tta: bool = False
+) -> Model:
     """Load the bundled model, or any of ours, or a stock 2D or 3D nnU-Net model."""
     folder, where = folder or ModelFolder.find(), choose_device(device)
     with about(folder.path):
@@ -123,7 +125,9 @@ def _class_names(folder: ModelFolder) -> list[str]:
 def _label_values(names: list[str]) -> tuple[np.ndarray, bool]:
     """Our values where every class has a name that we know, else the model's own."""
     squeezed = [re.sub(r"[\W_]", "", name.lower()) for name in names[1:]]
-    ours = [next((v for v, p in _LABEL_NAMES.items() if re.search(p, name)), 0) for name in squeezed]
+    ours = [
+        next((v for v, p in _LABEL_NAMES.items() if re.search(p, name)), 0) for name in squeezed
+    ]
     known = all(ours) and len(set(ours)) == len(ours)
     return np.array([0, *ours] if known else range(len(names)), dtype=np.uint8), known
 
@@ -132,7 +136,9 @@ def _network(folder: ModelFolder, name: str, checkpoint: dict[str, Any]) -> nn.M
     configuration, trainer = folder.configuration(name), checkpoint["trainer_name"]
     architecture, classes = configuration["architecture"], len(_class_names(folder))
     if "previous_stage" in configuration or len(configuration["normalization_schemes"]) != 1:
-        raise InputError("cascades and multi-channel models are not supported; use nnUNetv2_predict.")
+        raise InputError(
+            "cascades and multi-channel models are not supported; use nnUNetv2_predict."
+        )
     network: nn.Module
     if PLANS_KEY in configuration and trainer.split("_")[0] in VARIANTS:
         network = OFNet.for_trainer(trainer, architecture["arch_kwargs"])
@@ -145,7 +151,9 @@ def _network(folder: ModelFolder, name: str, checkpoint: dict[str, Any]) -> nn.M
         if PLANS_KEY in configuration or not _PLAIN_TRAINER.fullmatch(trainer):
             network = _ask_trainer(folder, name, trainer, classes)
         else:
-            network = build(input_channels=1, num_classes=classes, deep_supervision=False, **options)
+            network = build(
+                input_channels=1, num_classes=classes, deep_supervision=False, **options
+            )
     try:
         network.load_state_dict(checkpoint["network_weights"])
     except RuntimeError:
@@ -154,7 +162,7 @@ def _network(folder: ModelFolder, name: str, checkpoint: dict[str, Any]) -> nn.M
     if isinstance(network, OFNet):
         network.fold_normalisation()
     planar = len(configuration["patch_size"]) == 2
-    return network.to(memory_format=torch.channels_last if planar else torch.channels_last_3d)  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last if planar else torch.channels_last_3d)
 
 
 def _network_class(name: str) -> type[nn.Module]:

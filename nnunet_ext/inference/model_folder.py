@@ -49,7 +49,9 @@ class ModelFolder:
 
     @cached_property
     def sha256(self) -> str:
-        return digest(self.path / "plans.json", require(self.path / "dataset.json"), *self.checkpoints)
+        return digest(
+            self.path / "plans.json", require(self.path / "dataset.json"), *self.checkpoints
+        )
 
     @cached_property
     def plans(self) -> dict[str, Any]:

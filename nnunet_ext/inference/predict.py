@@ -7,7 +7,7 @@ import numpy as np
 
 from nnunet_ext.errors import InputError, about
 from nnunet_ext.files import staged
-from nnunet_ext.imaging.discovery import find_scans
+from nnunet_ext.imaging.discovery import case_name, find_scans
 from nnunet_ext.imaging.io import choose_bin, open_scan
 from nnunet_ext.imaging.nifti import write_nifti
 from nnunet_ext.inference.model import Model, load_model
@@ -33,11 +33,13 @@ def predict(
 
     A scan that cannot be read does not stop the others; it is raised as InputError at the end.
     """
-    scans = find_scans(Path(source))
+    scans = {case_name(Path(source)): Path(source)} if series else find_scans(Path(source))
     targets = {name: Path(output, f"{name}.nii.gz") for name in scans}
     inputs = {path.resolve() for path in scans.values()}
     if clash := next((path for path in targets.values() if path.resolve() in inputs), None):
-        raise InputError(f"{clash} is an input and would be replaced. Choose another output folder.")
+        raise InputError(
+            f"{clash} is an input and would be replaced. Choose another output folder."
+        )
     model = load_model(ModelFolder.find(model_folder, folds), device=device, tta=tta)
     progress(f"Model {model.folder.name}, fold {' '.join(model.folder.folds)}, on {model.device}.")
     if model.label_values.tolist() != list(range(len(model.label_values))):

@@ -66,12 +66,14 @@ def along_axes(tensor: Tensor, matrices: Sequence[np.ndarray]) -> Tensor:
         if axis == tensor.ndim - 1:
             tensor = (tensor.reshape(-1, tensor.shape[-1]) @ matrix.T).view(shape)
         else:
-            tensor = (matrix @ tensor.reshape(tensor.shape[:axis].numel(), matrix.shape[1], -1)).view(shape)
+            tensor = (
+                matrix @ tensor.reshape(tensor.shape[:axis].numel(), matrix.shape[1], -1)
+            ).view(shape)
     return tensor
 
 
 def back_to_image(matrices: Sequence[np.ndarray], box: Box) -> tuple[list[np.ndarray], Box]:
-    """The parts of resampling matrices that need only ``box``, and the image's box that they fill."""
+    """The parts of resampling matrices that need only ``box``, and the box that they fill."""
     parts, filled = [], []
     for matrix, part in zip(matrices, box, strict=True):
         (rows,) = bounding_box(matrix[:, part].sum(axis=1) > 0.5)
@@ -90,7 +92,10 @@ def decide(logits: Tensor) -> tuple[np.ndarray, np.ndarray]:
     classes = torch.zeros(best.shape, dtype=torch.uint8, device=best.device)
     for index, candidate in enumerate(logits[1:], start=1):
         classes.masked_fill_(candidate > best, index)
-        second, best = torch.maximum(second, torch.minimum(best, candidate)), torch.maximum(best, candidate)
+        second, best = (
+            torch.maximum(second, torch.minimum(best, candidate)),
+            torch.maximum(best, candidate),
+        )
     return classes.cpu().numpy(), (best - second < UNSURE_MARGIN).cpu().numpy()
 
 
@@ -98,4 +103,4 @@ def pasted(labels: np.ndarray, unsure: np.ndarray, box: Box, shape: Sequence[int
     whole = np.zeros(shape, dtype=np.uint8)
     whole[box] = labels
     inside = labels > 0
-    return Prediction(whole, np.count_nonzero(unsure & inside) / max(np.count_nonzero(inside), 1))
+    return Prediction(whole, np.count_nonzero(unsure & inside) / max(int(inside.sum()), 1))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from nnunet_ext.imaging.components import keep_largest
 from nnunet_ext.imaging.geometry import Grid, bounding_box
 from nnunet_ext.imaging.labels import LV, MYO, RV
 from nnunet_ext.imaging.reorientation import TYPICAL_AXES, Reorientation, axes_from_labels
@@ -11,7 +12,6 @@ from nnunet_ext.imaging.series import Scan, Segmentation
 from nnunet_ext.inference.cine import segment_cine
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.regions import Prediction
-from nnunet_ext.imaging.components import keep_largest
 from nnunet_ext.inference.volumes import VolumeSegmenter
 
 ALIGNED_DEGREES = 5.0  # a scan this close to the heart's axes is not resampled
@@ -54,16 +54,22 @@ def segment(
 ) -> tuple[Segmentation, float]:
     """All frames' labels, and the mean share of their voxels of which the model was unsure."""
     labels, doubts = np.zeros((scan.frames, *scan.grid.shape), dtype=np.uint8), []
-    for frame, each in enumerate(segment_frames(model, scan, respiratory_bin, axes=axes, advance=advance)):
+    for frame, each in enumerate(
+        segment_frames(model, scan, respiratory_bin, axes=axes, advance=advance)
+    ):
         if each.labels.any():  # pages that are never written take no memory
             box = bounding_box(each.labels)
             labels[frame][box] = each.labels[box]
             doubts.append(each.doubt)
-    return Segmentation(labels, scan.grid, scan.acquisition.frame_time_ms), float(np.mean(doubts or 0))
+    return Segmentation(labels, scan.grid, scan.acquisition.frame_time_ms), float(
+        np.mean(doubts or 0)
+    )
 
 
 def _aligned(axes: np.ndarray | None, grid: Grid) -> bool:
-    return axes is not None and bool(((axes * grid.directions).sum(axis=1) > np.cos(np.radians(ALIGNED_DEGREES))).all())
+    return axes is not None and bool(
+        ((axes * grid.directions).sum(axis=1) > np.cos(np.radians(ALIGNED_DEGREES))).all()
+    )
 
 
 class _Reoriented:
@@ -81,7 +87,9 @@ class _Reoriented:
         return Prediction(keep_largest(labels), prediction.doubt)
 
 
-def _first_pass(model: Model, volume: np.ndarray, grid: Grid, axes: np.ndarray | None) -> Reorientation:
+def _first_pass(
+    model: Model, volume: np.ndarray, grid: Grid, axes: np.ndarray | None
+) -> Reorientation:
     """Where the heart lies and, unless ``axes`` say so, how it is turned."""
 
     def attempt(turn: Reorientation) -> tuple[Reorientation, Prediction]:
@@ -97,7 +105,9 @@ def _first_pass(model: Model, volume: np.ndarray, grid: Grid, axes: np.ndarray |
     if not found(best):
         return turn
     if axes is None:  # once more, since a heart seen askew gives axes that are still askew
-        _, again = attempt(Reorientation.along(axes_from_labels(best.labels, grid), grid, best.labels))
+        _, again = attempt(
+            Reorientation.along(axes_from_labels(best.labels, grid), grid, best.labels)
+        )
         best = again if found(again) else best
         axes = axes_from_labels(best.labels, grid)
     return Reorientation.along(axes, grid, best.labels)

@@ -1,4 +1,4 @@
-"""nnU-Net's default preprocessing, as one matrix per axis, so that a box costs only its own size."""
+"""nnU-Net's default preprocessing, as one matrix per axis, so that a small box is cheap."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,7 +31,9 @@ class StockPreparation:
 
     @cached_property
     def size(self) -> tuple[int, ...]:
-        return tuple(np.rint(self.shape * self.spacing_mm / self.target_mm).astype(int).clip(1).tolist())
+        return tuple(
+            np.rint(self.shape * self.spacing_mm / self.target_mm).astype(int).clip(1).tolist()
+        )
 
     @cached_property
     def to_network(self) -> list[np.ndarray]:
@@ -55,7 +57,9 @@ class StockPreparation:
         ]
 
     def normalised(self, volume: np.ndarray) -> Tensor:
-        (scheme,), (masked,) = (self.model.configuration[key] for key in ("normalization_schemes", "use_mask_for_norm"))
+        (scheme,), (masked,) = (
+            self.model.configuration[key] for key in ("normalization_schemes", "use_mask_for_norm")
+        )
         tensor = torch.as_tensor(volume.astype(np.float32, order="C"), device=self.model.device)
         if scheme == "NoNormalization":
             return tensor

@@ -26,12 +26,20 @@ def tiled_logits(model: Model, volume: Tensor, *, overlap: float) -> Tensor:
         for size, tile in zip(padded.shape, patch, strict=True)
     ]
     tiles = [
-        tuple(slice(round(start), round(start) + tile) for start, tile in zip(corner, patch, strict=True))
+        tuple(
+            slice(round(start), round(start) + tile)
+            for start, tile in zip(corner, patch, strict=True)
+        )
         for corner in product(*starts)
     ]
-    z, y, x = (torch.exp(-32 * ((torch.arange(n) - n // 2) / n) ** 2).to(volume.device) for n in patch)
+    z, y, x = (
+        torch.exp(-32 * ((torch.arange(n) - n // 2) / n) ** 2).to(volume.device) for n in patch
+    )
     weight = (z[:, None, None] * y[:, None] * x).clamp(min=1e-9)
-    total, weights = volume.new_zeros(len(model.label_values), *padded.shape), torch.zeros_like(padded)
+    total, weights = (
+        volume.new_zeros(len(model.label_values), *padded.shape),
+        torch.zeros_like(padded),
+    )
     batch = max(1, _batch_voxels(model.device) // math.prod(patch))
     for first in range(0, len(tiles), batch):
         group = tiles[first : first + batch]
@@ -48,7 +56,10 @@ def _tile_size(model: Model, shape: torch.Size) -> list[int]:
     """The training patch, or the whole input where the normalisation does not depend on it."""
     patch = model.configuration["patch_size"]
     architecture = model.configuration["architecture"]["arch_kwargs"]
-    if "BatchNorm" in str(architecture.get("norm_op")) and shape[-len(patch) :].numel() <= WHOLE_VOXELS:
+    if (
+        "BatchNorm" in str(architecture.get("norm_op"))
+        and shape[-len(patch) :].numel() <= WHOLE_VOXELS
+    ):
         multiple = np.prod(architecture["strides"], axis=0)
         patch = (-(-np.array(shape[-len(patch) :]) // multiple) * multiple).tolist()
     return [1] * (3 - len(patch)) + patch

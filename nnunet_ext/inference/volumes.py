@@ -3,8 +3,8 @@
 import numpy as np
 from torch import Tensor
 
-from nnunet_ext.imaging.geometry import AxisOrder, Grid, bounding_box
 from nnunet_ext.imaging.components import keep_largest
+from nnunet_ext.imaging.geometry import AxisOrder, Grid, bounding_box
 from nnunet_ext.inference import regions
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.regions import Box, Prediction
@@ -29,7 +29,9 @@ class VolumeSegmenter:
         crop = bounding_box(volume != 0)
         if crop != self.crop:
             self.crop, self.box = crop, None
-            self.preparation = StockPreparation(self.model, volume[crop].shape, self.view.spacing_mm)
+            self.preparation = StockPreparation(
+                self.model, volume[crop].shape, self.view.spacing_mm
+            )
         prediction = self._segment(self.preparation.normalised(volume[crop]), crop)
         return Prediction(self.order.inverse().apply(prediction.labels), prediction.doubt)
 
@@ -37,9 +39,18 @@ class VolumeSegmenter:
         preparation, model = self.preparation, self.model
         whole = tuple(slice(0, size) for size in preparation.size)
         margin = np.ceil(MARGIN_MM / preparation.target_mm).astype(int).tolist()
-        patch = [*preparation.size[: 3 - len(model.configuration["patch_size"])], *model.configuration["patch_size"]]
-        if self.box is None and model.has_our_labels and (np.greater(preparation.size, patch)).any():
-            found, _ = regions.decide(tiled_logits(model, preparation.resampled(normalised, whole), overlap=0.1))
+        patch = [
+            *preparation.size[: 3 - len(model.configuration["patch_size"])],
+            *model.configuration["patch_size"],
+        ]
+        if (
+            self.box is None
+            and model.has_our_labels
+            and (np.greater(preparation.size, patch)).any()
+        ):
+            found, _ = regions.decide(
+                tiled_logits(model, preparation.resampled(normalised, whole), overlap=0.1)
+            )
             heart = regions.find_heart(model.label_values[found])
             self.box = heart and regions.widened(heart, margin, patch, preparation.size)
         while True:
@@ -51,7 +62,9 @@ class VolumeSegmenter:
             if not regions.reaches_edge(labels, filled, preparation.shape):
                 break
             self.box = regions.widened(box, margin, patch, preparation.size)
-        place = tuple(slice(c.start + f.start, c.start + f.stop) for c, f in zip(crop, filled, strict=True))
+        place = tuple(
+            slice(c.start + f.start, c.start + f.stop) for c, f in zip(crop, filled, strict=True)
+        )
         return regions.pasted(labels, unsure, place, self.view.shape)
 
 
@@ -62,7 +75,9 @@ def _axis_order(model: Model, grid: Grid) -> AxisOrder:
     native = model.folder.dataset.get("nnunet_ext", {}).get("reoriented") is False
     if native or plans["image_reader_writer"].endswith("WithReorient"):
         order = grid.ras_order()
-    axes, flips = (np.take(each, plans["transpose_forward"]).tolist() for each in (order.axes, order.flips))
+    axes, flips = (
+        np.take(each, plans["transpose_forward"]).tolist() for each in (order.axes, order.flips)
+    )
     order = AxisOrder(tuple(axes), tuple(flips))
     # Slices saved along another axis than in training would be cut the wrong way.
     spacing = plans["original_median_spacing_after_transp"]

@@ -18,8 +18,11 @@ PASS, REVIEW, FAIL = VERDICTS = ("pass", "review", "fail")
 
 # Past the first limit a result needs review; past the second it fails.
 MISMATCH_PERCENT = (35.0, 60.0)
-STROKE_DIFFERENCE_PERCENT = (55.0, np.inf)  # of the larger; a leaking valve or a shunt can cause any
-ROUGHNESS_PERCENT = (6.0, 14.0)  # at 20 frames or more
+STROKE_DIFFERENCE_PERCENT = (
+    55.0,
+    np.inf,
+)  # of the larger; a leaking valve or a shunt can cause any
+ROUGHNESS_PERCENT = {"lv": (6.0, 14.0), "rv": (12.0, np.inf)}  # at 20 frames or more
 BROKEN_RING_PERCENT = (12.0, 40.0)
 DOUBT_PERCENT = (13.0, 22.0)
 ELONGATION = (1.5, 1.8)
@@ -28,7 +31,13 @@ APEX_AREA_PERCENT = (45.0, 75.0)
 MIN_SLICES = 4
 MIN_LENGTH_TO_WIDTH = 0.85
 OPEN_RING_SHARE = 0.1  # of the pool's outline
-PLAUSIBLE = {"lv_edv_ml": (15, 700), "lv_ef_percent": (3, 92), "lv_mass_g": (15, 500), "rv_edv_ml": (10, 700), "rv_ef_percent": (0, 92)}
+PLAUSIBLE = {
+    "lv_edv_ml": (15, 700),
+    "lv_ef_percent": (3, 92),
+    "lv_mass_g": (15, 500),
+    "rv_edv_ml": (10, 700),
+    "rv_ef_percent": (0, 92),
+}
 
 
 @dataclass(frozen=True)
@@ -58,9 +67,13 @@ def assess(
     labels = segmentation.standard()
     if not labels.counts[..., LV].any():
         return Quality((*known, Finding("heart", FAIL, "No left ventricle was found.")))
-    findings = [*known, *_function(function, len(labels)), *_completeness(labels, function, doubt is not None)]
+    findings = [
+        *known,
+        *_function(function, len(labels)),
+        *_completeness(labels, function, doubt is not None),
+    ]
     if doubt is not None:
-        reason = "The model was unsure of {:.0f} % of the heart, as on images unlike those it learnt from."
+        reason = "The model was unsure of {:.0f} % of the heart, as on unfamiliar images."
         findings += _graded("doubt", 100 * doubt, DOUBT_PERCENT, reason)
     sizes = labels.counts[..., LV].sum(axis=1)
     largest = int(sizes.argmax()) if function.ed_frame is None else function.ed_frame
@@ -81,13 +94,17 @@ def _function(function: Function, frames: int) -> Iterator[Finding]:
     values = function.values
     if function.ed_frame is None:
         reason = "ED and ES need two frames with a complete LV of different volumes."
-        yield Finding("phases", FAIL if np.isfinite(function.curves_ml["lv"]).sum() != 1 else REVIEW, reason)
+        yield Finding(
+            "phases", FAIL if np.isfinite(function.curves_ml["lv"]).sum() != 1 else REVIEW, reason
+        )
     for key, (low, high) in PLAUSIBLE.items():
         if (value := values[key]) is not None and not low <= value <= high:
             side, name, unit = key.split("_")
             what = f"{side.upper()} {name if name == 'mass' else name.upper()}"
             unit = {"ml": "mL", "percent": "%"}.get(unit, unit)
-            yield Finding("plausibility", FAIL, f"An {what} of {value:.0f} {unit} is not plausible.")
+            yield Finding(
+                "plausibility", FAIL, f"An {what} of {value:.0f} {unit} is not plausible."
+            )
     reason = "The myocardial volume differs by {:.0f} % between ED and ES; muscle keeps its volume."
     yield from _graded("mismatch", values["myocardial_mismatch_percent"], MISMATCH_PERCENT, reason)
     left, right = values["lv_sv_ml"], values["rv_sv_ml"]
@@ -98,13 +115,14 @@ def _function(function: Function, frames: int) -> Iterator[Finding]:
         )
         difference = 100 * abs(left - right) / max(left, right)
         yield from _graded("stroke_volumes", difference, STROKE_DIFFERENCE_PERCENT, reason)
-    limits = np.multiply(ROUGHNESS_PERCENT, max(1, 20 / frames) ** 2).tolist()
-    reason = "The LV volume curve jumps from frame to frame (roughness {:.1f} %)."
-    yield from _graded("roughness", values["lv_curve_roughness_percent"], limits, reason)
+    for side, usual in ROUGHNESS_PERCENT.items():
+        limits = np.multiply(usual, max(1, 20 / frames) ** 2).tolist()
+        reason = f"The {side.upper()} volume jumps from frame to frame (roughness {{:.1f}} %)."
+        yield from _graded("roughness", values[f"{side}_curve_roughness_percent"], limits, reason)
 
 
 def _completeness(labels: Segmentation, function: Function, predicted: bool) -> Iterator[Finding]:
-    shown = labels.counts[..., LV:IGNORE].any(axis=1)
+    shown = np.any(labels.counts[..., LV:IGNORE], axis=1)
     for name, present in zip(STRUCTURES, shown.T, strict=True):
         if predicted and present.any() and not present.all():
             reason = f"No {TITLES[name]} was found in {(~present).sum()} of {len(present)} frames."
@@ -124,22 +142,38 @@ def _stack(labels: Segmentation, ed: int, es: int | None) -> Iterator[Finding]:
     spacing_mm = labels.grid.spacing_mm
     covered = np.flatnonzero(areas[ed])
     if len(covered) < MIN_SLICES:
-        reason = f"The LV is in only {len(covered)} slice(s). Volumes need a whole short-axis stack."
+        reason = (
+            f"The LV is in only {len(covered)} slice(s). Volumes need a whole short-axis stack."
+        )
         yield Finding("coverage", FAIL, reason)
         return
-    reason = "Slices are {:.0f} mm apart, so volumes are coarse; the usual distance is 10 mm or less."
+    reason = (
+        "Slices are {:.0f} mm apart, so volumes are coarse; the usual distance is 10 mm or less."
+    )
     yield from _graded("slice_distance", float(spacing_mm[0]), SLICE_DISTANCE_MM, reason)
 
     widest = int(areas[ed].argmax())
-    spread = np.linalg.eigvalsh(np.cov((np.argwhere(labels.labels[ed, widest] == LV) * spacing_mm[1:]).T)) if areas[ed, widest] > 9 else np.ones(2)
+    spread = (
+        np.linalg.eigvalsh(
+            np.cov((np.argwhere(labels.labels[ed, widest] == LV) * spacing_mm[1:]).T)
+        )
+        if areas[ed, widest] > 9
+        else np.ones(2)
+    )
     reason = "The LV is {:.1f} times as long as it is wide, as in a long-axis view."
     yield from _graded("view", float(np.sqrt(spread[1] / max(spread[0], 1e-6))), ELONGATION, reason)
 
     apex, base = (0, -1) if base_is_last(areas[ed]) else (-1, 0)
-    reason = "The stack ends short of the apex: its last slice has {:.0f} % of the LV's widest area."
-    yield from _graded("coverage", 100 * areas[ed, apex] / areas[ed].max(), APEX_AREA_PERCENT, reason)
+    reason = (
+        "The stack ends short of the apex: its last slice has {:.0f} % of the LV's widest area."
+    )
+    yield from _graded(
+        "coverage", 100 * areas[ed, apex] / areas[ed].max(), APEX_AREA_PERCENT, reason
+    )
     if es is not None and all(areas[frame, base] > 0.75 * areas[frame].max() for frame in (ed, es)):
-        reason = "The first slice holds a full LV even at ES, so the stack may start below the base."
+        reason = (
+            "The first slice holds a full LV even at ES, so the stack may start below the base."
+        )
         yield Finding("coverage", REVIEW, reason)
     width_mm = 2 * np.sqrt(areas[ed].max() * spacing_mm[1:].prod() / np.pi)
     if len(covered) * spacing_mm[0] < MIN_LENGTH_TO_WIDTH * width_mm:
@@ -160,7 +194,9 @@ def _broken_rings_percent(labels: Segmentation) -> float:
         if middle.size:
             images = labels.labels[frame, middle]
             images = images[:, *bounding_box((images == LV).any(axis=0), 1)]
-            rim = ndimage.binary_dilation(images == LV, ndimage.generate_binary_structure(2, 1)[None]) & (images != LV)
+            rim = ndimage.binary_dilation(
+                images == LV, ndimage.generate_binary_structure(2, 1)[None]
+            ) & (images != LV)
             bare = (rim & np.isin(images, (BACKGROUND, RV))).sum(axis=(1, 2))
             broken += (bare > OPEN_RING_SHARE * rim.sum(axis=(1, 2))).tolist()
     return 100 * float(np.mean(broken or 0))

@@ -1,6 +1,6 @@
 """Wall thickness and strain together, as the values and tables that a result holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +15,11 @@ if TYPE_CHECKING:
 
 DIRECTIONS = ("circumferential", "radial", "longitudinal")
 WALL_KEYS = ("wall_thickness_ed_mm", "wall_thickness_es_mm", "wall_thickening_percent")
-STRAIN_KEYS = ("peak_{}_strain_percent", "peak_systolic_{}_strain_rate_per_s", "peak_diastolic_{}_strain_rate_per_s")
+STRAIN_KEYS = (
+    "peak_{}_strain_percent",
+    "peak_systolic_{}_strain_rate_per_s",
+    "peak_diastolic_{}_strain_rate_per_s",
+)
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,8 @@ class Regional:
 
     def segment_rows(self) -> list[dict[str, Any]]:
         return [
-            {"segment": index + 1, "name": name} | {key: each[index] for key, each in self.segments.items()}
+            {"segment": index + 1, "name": name}
+            | {key: each[index] for key, each in self.segments.items()}
             for index, name in enumerate(SEGMENTS)
         ]
 
@@ -35,7 +40,12 @@ class Regional:
         if self.strain is None:
             return []
         return [
-            {"frame": frame, "direction": direction, "segment": segment or "global", "strain_percent": value}
+            {
+                "frame": frame,
+                "direction": direction,
+                "segment": segment or "global",
+                "strain_percent": value,
+            }
             for direction, overall in self.strain.overall.items()
             for segment, curve in enumerate([overall, *self.strain.segmental[direction].T])
             for frame, value in enumerate(curve)
@@ -53,9 +63,16 @@ def measure_regional(
     try:
         if function.ed_frame is None or function.es_frame is None:
             raise InputError("regional measures need ED and ES.")
-        view = short_axis(pixels, segmentation, function.ed_frame)
+        ends = [function.ed_frame, function.es_frame]
+        if not strain:
+            pixels, segmentation = (
+                pixels[ends],
+                replace(segmentation, labels=segmentation.labels[ends]),
+            )
+            ends = [0, 1]
+        view = short_axis(pixels, segmentation, ends[0])
         remarks += [view.remark] if view.remark else []
-        ed, es = (np.hstack(wall_thickness_mm(view, frame)) for frame in (function.ed_frame, function.es_frame))
+        ed, es = (np.hstack(wall_thickness_mm(view, frame)) for frame in ends)
         found |= zip(WALL_KEYS, (ed, es, 100 * (es / ed - 1)), strict=True)
         if strain:
             from nnunet_ext.measures.strain import measure_strain, peak
@@ -68,7 +85,7 @@ def measure_regional(
                 peaks = peak(both, direction), peak(rate, direction), -peak(-rate, direction)
                 found |= zip((key.format(direction) for key in STRAIN_KEYS), peaks, strict=True)
     except InputError as error:
-        remarks.append(str(error)[0].upper() + str(error)[1:])
+        remarks += [str(error)[0].upper() + str(error)[1:]] if strain else []
     values = {key: known(found[key][0]) if key in found else None for key in keys}
     segments = {key: each[1:] for key, each in found.items() if np.isfinite(each[1:]).any()}
     return Regional(values, segments, curves, tuple(remarks))

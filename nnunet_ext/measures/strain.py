@@ -2,7 +2,8 @@
 
 Points on the mid-wall follow the registered images round the cycle. What is left when they should
 be back is drift, and is removed evenly. Across the wall, where images show little, each point is
-put back between that frame's own contours.
+put back between that frame's own contours. Along the axis they show less still, so the shortening
+comes from the labels' base and apex, and longitudinal strain is global only.
 """
 
 from dataclasses import dataclass
@@ -36,7 +37,9 @@ def measure_strain(view: ShortAxis) -> Strain:
     frames, grid, ed = len(view.labels), view.grid, view.ed_frame
     walls = [Wall(labels, grid) for labels in view.labels]
     if frames < MIN_RATE_FRAMES or not all(wall.slices.size for wall in walls):
-        raise InputError(f"strain needs labels in every frame of a cycle of {MIN_RATE_FRAMES} or more.")
+        raise InputError(
+            f"strain needs labels in every frame of a cycle of {MIN_RATE_FRAMES} or more."
+        )
     rings = walls[ed].rings()
     if grid.is_stack:  # a slice that the wall leaves during the cycle shows no strain
         rings = np.array(sorted(set(rings).intersection(*(wall.rings() for wall in walls))))
@@ -45,16 +48,16 @@ def measure_strain(view: ShortAxis) -> Strain:
     if len(rings) < (1 if grid.is_stack else 3):
         raise InputError("strain needs slices in which the wall is a closed ring in every frame.")
 
-    z, angle = np.broadcast_arrays(rings[:, None].astype(float), ANGLES)
-    inner, outer = map(_smoothed, walls[ed].radii_mm(z, angle))
+    levels, angle = np.broadcast_arrays(rings[:, None].astype(float), ANGLES)
+    inner, outer = map(_smoothed, walls[ed].radii_mm(levels, angle))
     middle = (inner + outer) / 2
     # The mid-wall keeps its share of the wall's area, and so moves outwards as the wall thickens.
     share = (middle**2 - inner**2) / (outer**2 - inner**2)
-    tracks = _track(view, _position(walls[ed], z, angle, middle), rings)
+    tracks = _track(view, _position(walls[ed], levels, angle, middle), rings)
 
     points, thickness = [], []
     for wall, track in zip(walls, tracks, strict=True):
-        z = track[..., 0] if grid.is_stack else _anchored(track[..., 0], rings, walls[ed], wall)
+        z = levels if grid.is_stack else _shortened(levels, walls[ed], wall)
         y, x = np.moveaxis((track[..., 1:] - wall.centre(z)) * grid.spacing_mm[1:], -1, 0)
         angle = ANGLES + _smoothed(np.angle((x + 1j * y) * np.exp(-1j * ANGLES)))
         inner, outer = map(_smoothed, wall.radii_mm(z, angle))
@@ -63,7 +66,10 @@ def measure_strain(view: ShortAxis) -> Strain:
         thickness.append(_smoothed(wall.thickness_mm(z, angle)))
 
     mm = np.array(points)
-    lengths = {"circumferential": np.linalg.norm(np.roll(mm, 1, 2) - np.roll(mm, -1, 2), axis=-1), "radial": np.array(thickness)}
+    lengths = {
+        "circumferential": np.linalg.norm(np.roll(mm, 1, 2) - np.roll(mm, -1, 2), axis=-1),
+        "radial": np.array(thickness),
+    }
     if not grid.is_stack:
         lengths["longitudinal"] = np.linalg.norm(np.gradient(mm, axis=1), axis=-1)
     segments = view.segments(walls[ed].height(rings[:, None]), ANGLES)
@@ -74,7 +80,9 @@ def measure_strain(view: ShortAxis) -> Strain:
         weight = np.where(np.isfinite(length[ed]), lengths["circumferential"][ed], 0)
         strain = 100 * (length / length[ed] - 1)
         overall[direction] = np.nansum(strain * weight, axis=(1, 2)) / weight.sum()
-        segmental[direction] = by_segment(strain, segments) * (np.nan if view.remark else 1)
+        segmental[direction] = by_segment(strain, segments) * (
+            np.nan if view.remark or direction == "longitudinal" else 1
+        )
     return Strain(overall, segmental)
 
 
@@ -89,15 +97,15 @@ def _smoothed(values: np.ndarray) -> np.ndarray:
 
 def _position(wall: Wall, z: np.ndarray, angle: np.ndarray, radius_mm: np.ndarray) -> np.ndarray:
     offset = radius_mm[..., None] * np.stack([np.sin(angle), np.cos(angle)], axis=-1)
-    return np.concatenate([z[..., None], wall.centre(z) + offset / wall.grid.spacing_mm[1:]], axis=-1)
+    return np.concatenate(
+        [z[..., None], wall.centre(z) + offset / wall.grid.spacing_mm[1:]], axis=-1
+    )
 
 
-def _anchored(z: np.ndarray, rings: np.ndarray, at_ed: Wall, now: Wall) -> np.ndarray:
-    """Tracked slice positions, with the overall shortening taken from the labels' base and apex."""
+def _shortened(rings: np.ndarray, at_ed: Wall, now: Wall) -> np.ndarray:
+    """Where the rings of ED lie now, if the wall shortens evenly between its apex and its base."""
     (apex, base), (new_apex, new_base) = at_ed.extent, now.extent
-    expected = new_apex + (rings - apex) * (new_base - new_apex) / (base - apex)
-    correction = np.polyval(np.polyfit(rings, expected - z.mean(axis=1), 1), rings)
-    return _smoothed(z + correction[:, None])
+    return new_apex + (rings - apex) * (new_base - new_apex) / (base - apex)
 
 
 def _track(view: ShortAxis, seeds: np.ndarray, rings: np.ndarray) -> np.ndarray:
@@ -107,18 +115,25 @@ def _track(view: ShortAxis, seeds: np.ndarray, rings: np.ndarray) -> np.ndarray:
         return _follow(view.pixels, spacing_mm, seeds, view.ed_frame)
     tracks = np.repeat(seeds[None], len(view.pixels), axis=0)
     for ring, z in enumerate(rings):
-        tracks[:, ring, :, 1:] = _follow(view.pixels[:, z], spacing_mm[1:], seeds[ring, :, 1:], view.ed_frame)
+        tracks[:, ring, :, 1:] = _follow(
+            view.pixels[:, z], spacing_mm[1:], seeds[ring, :, 1:], view.ed_frame
+        )
     return tracks
 
 
-def _follow(images: np.ndarray, spacing_mm: list[float], seeds: np.ndarray, start: int) -> np.ndarray:
+def _follow(
+    images: np.ndarray, spacing_mm: list[float], seeds: np.ndarray, start: int
+) -> np.ndarray:
     frames = len(images)
     to_next = register_cycle(images, spacing_mm, list(range(frames)), "fast")[0].numpy()
     scale = np.divide(to_next.shape[2:], images.shape[1:])
     path = [seeds]
     for step in range(frames):
         where = np.moveaxis((path[-1] + 0.5) * scale - 0.5, -1, 0)
-        moves = [ndimage.map_coordinates(c, where, order=1, mode="nearest") for c in to_next[(start + step) % frames]]
+        moves = [
+            ndimage.map_coordinates(c, where, order=1, mode="nearest")
+            for c in to_next[(start + step) % frames]
+        ]
         path.append(path[-1] + np.stack(moves, axis=-1) / scale)
     drift = path.pop() - seeds
     return np.roll([each - drift * step / frames for step, each in enumerate(path)], start, axis=0)

@@ -29,7 +29,8 @@ def volume_curves(segmentation: Segmentation) -> dict[str, np.ndarray]:
     totals = segmentation.counts.sum(axis=1)
     whole = segmentation.drawn.all(axis=1) & (totals[:, [IGNORE]] == 0)
     return {
-        name: np.where(complete & (totals[:, label] > 0), totals[:, label], np.nan) * segmentation.grid.voxel_ml
+        name: np.where(complete & (totals[:, label] > 0), totals[:, label], np.nan)
+        * segmentation.grid.voxel_ml
         for (name, label), complete in zip(STRUCTURES.items(), whole.T, strict=True)
     }
 
@@ -89,24 +90,26 @@ def measure_function(
     *,
     height_cm: float | None = None,
     weight_kg: float | None = None,
-    phases: tuple[int, int] | None = None,
 ) -> Function:
-    """Volumes, ejection fractions, mass and rates. ``phases`` fixes ED and ES, if they are known."""
+    """Volumes, ejection fractions, mass and rates."""
     curves = volume_curves(segmentation)
     measured = curves["lv"].copy()
     measured[list(segmentation.propagated_frames)] = np.nan  # a propagated EF is no measurement
-    phases = phases or ed_and_es(measured)
+    phases = ed_and_es(measured)
     ed, es = (
         {name: curve[frame] if phases else math.nan for name, curve in curves.items()}
         for frame in phases or (0, 0)
     )
     frames, step_ms = len(segmentation), segmentation.frame_time_ms or math.nan
     rate_bpm = 60_000 / (frames * step_ms)
-    if frames < MIN_RATE_FRAMES or not HEART_RATE_RANGE_BPM[0] <= rate_bpm <= HEART_RATE_RANGE_BPM[1]:
+    if (
+        frames < MIN_RATE_FRAMES
+        or not HEART_RATE_RANGE_BPM[0] <= rate_bpm <= HEART_RATE_RANGE_BPM[1]
+    ):
         rate_bpm = step_ms = math.nan
     area_m2 = math.sqrt((height_cm or math.nan) * (weight_kg or math.nan) / 3600)
 
-    values = {}
+    values: dict[str, float] = {}
     for side in ("lv", "rv"):
         stroke = ed[side] - es[side]
         rates = cyclic_rate(curves[side], math.nan if segmentation.propagated_frames else step_ms)
@@ -126,7 +129,9 @@ def measure_function(
         "myocardial_mismatch_percent": mismatch_percent(ed["myo"], es["myo"]),
         "stroke_volume_difference_ml": values["lv_sv_ml"] - values["rv_sv_ml"],
         "lv_curve_roughness_percent": roughness_percent(curves["lv"]),
+        "rv_curve_roughness_percent": roughness_percent(curves["rv"]),
         "heart_rate_bpm": rate_bpm,
         "body_surface_area_m2": area_m2,
     }
-    return Function(curves, *(phases or (None, None)), {k: known(v) for k, v in values.items()})
+    ed_frame, es_frame = phases or (None, None)
+    return Function(curves, ed_frame, es_frame, {k: known(v) for k, v in values.items()})

@@ -23,7 +23,14 @@ SEGMENTS = (
     *(
         f"{level} {wall}"
         for level in ("basal", "mid")
-        for wall in ("anterior", "anteroseptal", "inferoseptal", "inferior", "inferolateral", "anterolateral")
+        for wall in (
+            "anterior",
+            "anteroseptal",
+            "inferoseptal",
+            "inferior",
+            "inferolateral",
+            "anterolateral",
+        )
     ),
     *(f"apical {wall}" for wall in ("anterior", "septal", "inferior", "lateral")),
 )
@@ -42,17 +49,19 @@ class ShortAxis:
 
     def segments(self, height: np.ndarray, angle: np.ndarray) -> np.ndarray:
         """The AHA segment, from 0, at a height (0 at the apex, 1 at the base) and an angle."""
-        # Seen from the apex with y towards the feet, the septum follows the insertion at falling angles.
+        # On this grid the septum follows the insertion at falling angles.
         turn = ((self.insertion or 0) - angle) / (2 * np.pi)
         sixth, quarter = np.floor(6 * turn + 1) % 6, np.floor(4 * turn + 5 / 6) % 4
-        return np.where(height >= 2 / 3, sixth, np.where(height >= 1 / 3, 6 + sixth, 12 + quarter)).astype(int)
+        return np.where(
+            height >= 2 / 3, sixth, np.where(height >= 1 / 3, 6 + sixth, 12 + quarter)
+        ).astype(int)
 
 
 def short_axis(pixels: np.ndarray, segmentation: Segmentation, ed_frame: int) -> ShortAxis:
     """Crop a stack, or turn an isotropic series, given in the standard axis order."""
     labels, grid = segmentation.labels, segmentation.grid
-    if not (labels[ed_frame] == MYO).any():
-        raise InputError("regional measures need the myocardium.")
+    if not segmentation.counts[ed_frame, :, LV : MYO + 1].any(axis=0).all():
+        raise InputError("regional measures need the LV and its myocardium.")
     if grid.is_stack:
         if not base_is_last(segmentation.counts[ed_frame, :, LV]):
             order = AxisOrder(flips=(True, False, True))
@@ -63,12 +72,16 @@ def short_axis(pixels: np.ndarray, segmentation: Segmentation, ed_frame: int) ->
         axes, voxel_mm = axes_from_labels(labels[ed_frame], grid), grid.spacing_mm.min()
         points = grid.to_patient(np.argwhere(np.isin(labels[ed_frame], (LV, MYO)))) @ axes.T
         shape = np.ceil((np.ptp(points, axis=0) + 2 * MARGIN_MM) / voxel_mm)
-        turned = Grid.centred(shape, axes * voxel_mm, (points.min(axis=0) + points.max(axis=0)) / 2 @ axes)
+        turned = Grid.centred(
+            shape, axes * voxel_mm, (points.min(axis=0) + points.max(axis=0)) / 2 @ axes
+        )
         pixels = np.stack([resample_image(frame, grid, turned) for frame in pixels])
         labels, grid = np.stack([resample_labels(frame, grid, turned) for frame in labels]), turned
-    box = bounding_box(np.isin(labels, (LV, MYO)).any(axis=0), MARGIN_MM / grid.spacing_mm)
+    box = bounding_box(np.any(np.isin(labels, (LV, MYO)), axis=0), MARGIN_MM / grid.spacing_mm)
     labels, grid = labels[:, *box], grid.cropped(box)
-    return ShortAxis(pixels[:, *box], labels, grid, ed_frame, *_anterior_insertion(labels[ed_frame], grid))
+    return ShortAxis(
+        pixels[:, *box], labels, grid, ed_frame, *_anterior_insertion(labels[ed_frame], grid)
+    )
 
 
 def _anterior_insertion(labels: np.ndarray, grid: Grid) -> tuple[float | None, str | None]:
@@ -82,9 +95,11 @@ def _anterior_insertion(labels: np.ndarray, grid: Grid) -> tuple[float | None, s
     ends = []
     for image in labels[covered[len(covered) // 3 : max(len(covered) * 5 // 6, 1)]]:
         contact = (image == RV) & ndimage.binary_dilation(image == MYO, iterations=2)
-        if contact.any():
-            y, x = ((np.argwhere(contact) - np.argwhere(image == LV).mean(axis=0)) * grid.spacing_mm[1:]).T
-            towards = (x + 1j * y) / np.hypot(x, y)
+        if contact.any() and (image == LV).any():
+            y, x = (
+                (np.argwhere(contact) - np.argwhere(image == LV).mean(axis=0)) * grid.spacing_mm[1:]
+            ).T
+            towards = np.exp(1j * np.arctan2(y, x))
             septum = towards.mean() / abs(towards.mean())
             ends.append(septum * np.exp(1j * np.angle(towards / septum).max()))
     if not ends:
@@ -103,10 +118,15 @@ class Wall:
     def __init__(self, labels: np.ndarray, grid: Grid) -> None:
         self.grid, pool = grid, labels == LV
         sigma = (0 if grid.is_stack else 0.6, 0.6, 0.6)
-        self._insides = [ndimage.gaussian_filter(m.astype(np.float32), sigma) for m in (pool, pool | (labels == MYO))]
+        self._insides = [
+            ndimage.gaussian_filter(m.astype(np.float32), sigma)
+            for m in (pool, pool | (labels == MYO))
+        ]
         self._reach_mm = np.arange(0, (grid.spacing_mm * labels.shape)[1:].max() * 0.6, RAY_STEP_MM)
         self.slices = np.flatnonzero(pool.any(axis=(1, 2)))
-        self._centres = np.array([np.argwhere(pool[z]).mean(axis=0) for z in self.slices]).reshape(-1, 2)
+        self._centres = np.array([np.argwhere(pool[z]).mean(axis=0) for z in self.slices]).reshape(
+            -1, 2
+        )
 
     @property
     def extent(self) -> tuple[float, float]:
@@ -133,7 +153,9 @@ class Wall:
         y, x = np.moveaxis(in_plane, -2, 0)
         radii = []
         for inside in self._insides:
-            along = ndimage.map_coordinates(inside, [np.broadcast_to(z[..., None], y.shape), y, x], order=1)
+            along = ndimage.map_coordinates(
+                inside, [np.broadcast_to(z[..., None], y.shape), y, x], order=1
+            )
             first = (along < 0.5).argmax(axis=-1)[..., None].clip(min=1)
             before, after = (np.take_along_axis(along, first + step, -1) for step in (-1, 0))
             share = (before - 0.5) / (before - after).clip(min=1e-6)
@@ -162,7 +184,9 @@ class Wall:
 def by_segment(values: np.ndarray, segments: np.ndarray) -> np.ndarray:
     """Means of ``(..., ring, ray)`` values in each of the 16 segments; NaN for an empty one."""
     members = np.isfinite(values)[..., None] & (segments[..., None] == np.arange(len(SEGMENTS)))
-    sums, counts = ((members * weight).sum(axis=(-3, -2)) for weight in (np.nan_to_num(values)[..., None], 1))
+    sums, counts = (
+        (members * weight).sum(axis=(-3, -2)) for weight in (np.nan_to_num(values)[..., None], 1)
+    )
     return sums / np.where(counts, counts, np.nan)
 
 

@@ -6,7 +6,11 @@ from typing import Any
 
 import numpy as np
 
-WORKER_ENVIRONMENT = {"ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS": "1", "ANTS_RANDOM_SEED": "1", "OMP_NUM_THREADS": "1"}
+WORKER_ENVIRONMENT = {
+    "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS": "1",
+    "ANTS_RANDOM_SEED": "1",
+    "OMP_NUM_THREADS": "1",
+}
 
 
 def syn(
@@ -18,6 +22,10 @@ def syn(
     images = [ants.from_numpy(image, spacing=tuple(spacing)) for image in (fixed, moving)]
     with TemporaryDirectory(prefix="nnunet_ext-") as scratch:
         prefix = f"{scratch}/"
-        ants.registration(*images, "SyNOnly", initial_transform="identity", outprefix=prefix, **settings)
-        fields = [ants.image_read(f"{prefix}1{name}.nii.gz").numpy() for name in ("Warp", "InverseWarp")]
-    return np.moveaxis(np.stack(fields) / np.float32(spacing), -1, 1)
+        ants.registration(
+            *images, "SyNOnly", initial_transform="identity", outprefix=prefix, **settings
+        )
+        fields = [
+            ants.image_read(f"{prefix}1{name}.nii.gz").numpy() for name in ("Warp", "InverseWarp")
+        ]
+    return np.moveaxis(np.stack(fields) / np.array(spacing, np.float32), -1, 1)

@@ -39,7 +39,9 @@ def register(fixed: Tensor, moving: Tensor, settings: Demons) -> tuple[Tensor, T
     field = fixed.new_zeros(len(fixed), rank, *[1] * rank)
     for shrink, iterations in settings.levels:
         space = [max(round(size / shrink), 2) for size in fixed.shape[2:]]
-        target, source = (resize(smooth(each, 0.4 * (shrink - 1)), space) for each in (fixed, moving))
+        target, source = (
+            resize(smooth(each, 0.4 * (shrink - 1)), space) for each in (fixed, moving)
+        )
         field, slope = resize_field(field, space), gradient(target)
         for _ in range(iterations):
             warped = warp(source, field)

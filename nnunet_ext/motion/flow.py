@@ -10,8 +10,11 @@ from torch import Tensor
 from nnunet_ext.motion.warping import gradient, resize_field, smooth, warp
 
 # Trained weights depend on these constants.
-PYRAMID = ((4, 2, 1.5), (2, 3, 2.0))  # shrink factor, iterations, window sigma in that level's pixels
-DAMPING = 2e-3  # squared intensity gradient below which the flow is taken from the surroundings
+PYRAMID = (
+    (4, 2, 1.5),
+    (2, 3, 2.4),
+)  # shrink factor, iterations, window sigma in that level's pixels
+DAMPING = 5e-3  # squared intensity gradient below which the flow is taken from the surroundings
 
 
 @torch.no_grad()

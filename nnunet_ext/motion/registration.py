@@ -30,7 +30,9 @@ class Task:
     fast: Demons
 
 
-def _syn(metric: str, iterations: tuple[int, ...], flow: float, total: float, radius: int = 2) -> dict[str, Any]:
+def _syn(
+    metric: str, iterations: tuple[int, ...], flow: float, total: float, radius: int = 2
+) -> dict[str, Any]:
     return {
         "syn_metric": metric,
         "syn_sampling": radius,
@@ -40,9 +42,15 @@ def _syn(metric: str, iterations: tuple[int, ...], flow: float, total: float, ra
     }
 
 
-ACROSS_SLICES = Task(1.2, _syn("CC", (30, 15, 0), 3, 0.3, 3), Demons(((4, 20), (2, 20), (1, 10)), 3.0, 0.9, 3e-3))
-ACROSS_FRAMES = Task(1.2, _syn("meansquares", (20, 10), 3, 0), Demons(((4, 4), (2, 6), (1, 4)), 4.0, 0.7, 2e-3))
-ACROSS_VOLUMES = Task(2.5, _syn("meansquares", (15, 8), 3, 0), Demons(((2, 6), (1, 5)), 1.5, 0.0, 1e-3))
+ACROSS_SLICES = Task(
+    1.2, _syn("CC", (30, 15, 0), 3, 0.3, 3), Demons(((4, 20), (2, 20), (1, 10)), 3.0, 0.9, 3e-3)
+)
+ACROSS_FRAMES = Task(
+    1.2, _syn("meansquares", (15, 8), 12, 0.3), Demons(((4, 4), (2, 6), (1, 4)), 4.0, 0.7, 2e-3)
+)
+ACROSS_VOLUMES = Task(
+    2.5, _syn("meansquares", (15, 8), 3, 0), Demons(((2, 6), (1, 5)), 1.5, 0.0, 1e-3)
+)
 
 
 def check_engine(engine: str) -> None:
@@ -50,13 +58,21 @@ def check_engine(engine: str) -> None:
         raise InputError(f"unknown engine {engine!r}; expected {' or '.join(ENGINES)}.")
 
 
-def shrunk(images: np.ndarray, spacing_mm: Sequence[float], task: Task) -> tuple[Tensor, list[float]]:
+def shrunk(
+    images: np.ndarray, spacing_mm: Sequence[float], task: Task
+) -> tuple[Tensor, list[float]]:
     """``(n, *space)`` images as ``(n, 1, *smaller)`` from about 0 to 1, and their new spacing."""
     low, high = np.percentile(images[..., ::3, ::3], [1, 99.5])
     ratios = np.maximum(task.voxel_mm / np.asarray(spacing_mm), 1)
     space = np.maximum(np.rint(images.shape[1:] / ratios), 4).astype(int).tolist()
     small = [
-        resize(smooth(torch.from_numpy(image.astype(np.float32, order="C"))[None, None], (0.4 * (ratios - 1)).tolist()), space)
+        resize(
+            smooth(
+                torch.from_numpy(image.astype(np.float32, order="C"))[None, None],
+                (0.4 * (ratios - 1)).tolist(),
+            ),
+            space,
+        )
         for image in images
     ]
     scaled = ((torch.cat(small) - low) / max(high - low, 1e-6)).clamp(0, 1)
@@ -70,11 +86,17 @@ def register_pairs(
     check_engine(engine)
     if engine == "fast":
         device = choose_device()
-        size = max(usable_cores(), BATCH_VOXELS * (50 if device.type == "cuda" else 1) // fixed[0].numel())
+        size = max(
+            usable_cores(), BATCH_VOXELS * (50 if device.type == "cuda" else 1) // fixed[0].numel()
+        )
         batches = zip(fixed.to(device).split(size), moving.to(device).split(size), strict=True)
-        forward, backward = zip(*(demons.register(*pair, task.fast) for pair in batches), strict=True)
+        forward, backward = zip(
+            *(demons.register(*pair, task.fast) for pair in batches), strict=True
+        )
         return torch.cat(forward).cpu(), torch.cat(backward).cpu()
-    pool = get_reusable_executor(usable_cores(), env=WORKER_ENVIRONMENT, initializer=end_with_parent, timeout=60)
+    pool = get_reusable_executor(
+        usable_cores(), env=WORKER_ENVIRONMENT, initializer=end_with_parent, timeout=60
+    )
     jobs = [
         pool.submit(syn, a[0].numpy(), b[0].numpy(), spacing_mm, task.ants)
         for a, b in zip(fixed, moving, strict=True)
@@ -86,7 +108,7 @@ def register_pairs(
 def register_cycle(
     images: np.ndarray, spacing_mm: Sequence[float], links: list[int], engine: str
 ) -> tuple[Tensor, Tensor]:
-    """Register each of the ``links`` of ``(frame, *space)`` images with the next, round the cycle."""
+    """Register each of the ``links`` of ``(frame, *space)`` images with the next in the cycle."""
     task = ACROSS_FRAMES if images.ndim == 3 else ACROSS_VOLUMES
     small, small_mm = shrunk(images, spacing_mm, task)
     return register_pairs(small[links], small.roll(-1, 0)[links], small_mm, task, engine)

@@ -1,6 +1,6 @@
 """Optical-flow feature aggregation: Algorithm 1 of Yan et al., MICCAI 2018."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -12,10 +12,8 @@ Neighbour = tuple[Tensor, Tensor, Tensor]
 """A neighbouring frame's features, the flow from the target to it, and whether it exists."""
 
 
-def _unit_softmax(features: Tensor) -> Tensor:
-    # The softmax's denominator cancels in a cosine.
-    powers = (features - features.detach().amax(dim=1, keepdim=True)).exp()
-    return powers * powers.square().sum(dim=1, keepdim=True).rsqrt()
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(dim=1, keepdim=True)
 
 
 def aggregate(target: Tensor, neighbours: Iterable[Neighbour], *, normalise: bool) -> Tensor:
@@ -23,31 +21,31 @@ def aggregate(target: Tensor, neighbours: Iterable[Neighbour], *, normalise: boo
 
     The weight is the cosine between the channel-wise softmax of both; the target's own is 1.
     """
-    reference = _unit_softmax(target)
+    reference = target.softmax(dim=1)
+    reference = reference * _dot(reference, reference).rsqrt()
     total, weights = target, torch.ones_like(target[:, :1])
     for features, flow, present in neighbours:
         warped = warp(features, flow)
-        cosine = (_unit_softmax(warped) * reference).sum(dim=1, keepdim=True)
-        weight = cosine * present.view(-1, 1, 1, 1)
+        shares = warped.softmax(dim=1)
+        weight = _dot(shares, reference) * _dot(shares, shares).rsqrt() * present.view(-1, 1, 1, 1)
         total, weights = torch.addcmul(total, weight, warped), weights + weight
     return total / weights if normalise else total
 
 
-def window_neighbours(frames: Tensor, features: Tensor) -> Iterator[Neighbour]:
+def window_neighbours(frames: Tensor, features: Sequence[Tensor]) -> Iterator[Neighbour]:
     """Neighbours of the middle frame of ``(batch, 2k+1, y, x)`` windows.
 
-    ``features`` is ``(batch, 2k+1, channel, y, x)``. A constant frame stands for one past the end
-    of the series.
+    ``features`` holds a ``(batch, channel, y, x)`` tensor per frame. A constant frame stands for
+    one past the end of the series.
     """
     k = frames.shape[1] // 2
     present = frames.amax(dim=(2, 3)) > frames.amin(dim=(2, 3))
-    by_frame = features.unbind(1)
     for direction in (-1, 1):
         flow = None
         for j in range(k + direction, k + direction * (k + 1), direction):
             step = optical_flow(frames[:, j - direction, None], frames[:, j, None])
             flow = step if flow is None else compose(flow, step)
-            yield by_frame[j], flow, present[:, j]
+            yield features[j], flow, present[:, j]
 
 
 def sequence_neighbours(

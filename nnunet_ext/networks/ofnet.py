@@ -53,7 +53,7 @@ class OFNet(nn.Module):
         )
         self.size_multiple = 2**self.segmenter.pooled_stages
         self.register_buffer("learnt", torch.ones(classes, dtype=torch.bool))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     @classmethod
     def for_trainer(cls, trainer: str, architecture: dict[str, Any], **options: Any) -> "OFNet":
@@ -76,7 +76,7 @@ class OFNet(nn.Module):
         features = self._extract(frames)
         if stills or not self.k:
             return self._still(features)
-        features = features.float()
+        features = features.float().contiguous()  # sums over channels are faster this way
         scaled = frames / self.intensity_max
         return self._aggregate(
             features, sequence_neighbours(scaled, features, k=self.k, cyclic=self.cyclic)
@@ -97,15 +97,17 @@ class OFNet(nn.Module):
             return self._still(self._extract(targets))
         # One pass for all frames, so that batch normalisation treats both kinds of window alike.
         frames, stills = windows[moving], targets[~moving]
-        count = frames.shape[:2]
-        of_frames, of_stills = self._extract(
-            torch.cat([frames.flatten(0, 1)[:, None], stills])
-        ).float().split([count.numel(), len(stills)])
-        of_frames = of_frames.unflatten(0, count)
-        neighbours = window_neighbours(frames / self.intensity_max, of_frames)
-        features = torch.cat(
-            [self._aggregate(of_frames[:, self.k], neighbours), self._still(of_stills)]
+        everything = self._extract(
+            torch.cat([frames.transpose(0, 1).flatten(0, 1)[:, None], stills])
         )
+        sizes = [len(frames)] * frames.shape[1] + [len(stills)]
+        *by_frame, of_stills = everything.float().contiguous().split(sizes)
+        features = self._aggregate(
+            by_frame[self.k], window_neighbours(frames / self.intensity_max, by_frame)
+        )
+        if moving.all():
+            return features
+        features = torch.cat([features, self._still(of_stills)])
         return features[(~moving).byte().argsort(stable=True).argsort()]
 
     def _extract(self, frames: Tensor) -> Tensor:

@@ -54,7 +54,9 @@ class Preparation:
         """``(n, y, x)`` images as ``(n, 1, *size)``, given the whole cine's intensity range."""
         low, high = limits
         tensor = torch.as_tensor(images.astype(np.float32, order="C"), device=device)[:, None]
-        tensor = tensor.sub_(low).mul_(self.intensity_max / (high - low)).clamp_(0, self.intensity_max)
+        tensor = (
+            tensor.sub_(low).mul_(self.intensity_max / (high - low)).clamp_(0, self.intensity_max)
+        )
         return F.interpolate(tensor, tuple(size), mode="bicubic", antialias=True)
 
 
@@ -65,4 +67,6 @@ def window_indices(frames: int, *, k: int, cyclic: bool, stills: bool) -> np.nda
     [[-1, 0, 1], [0, 1, 2], [1, 2, -1]]
     """
     indices = np.arange(frames)[:, None] + np.arange(-k, k + 1) * (not stills)
-    return indices % frames if cyclic else np.where((indices >= 0) & (indices < frames), indices, -1)
+    return (
+        indices % frames if cyclic else np.where((indices >= 0) & (indices < frames), indices, -1)
+    )

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
-from nnunet_ext.hardware import tune_cpu
 from nnunet_ext.errors import InputError
 from nnunet_ext.files import read_json, write_json
-from nnunet_ext.plugin.registry import TRAINING_SUBJECTS_FILE
+from nnunet_ext.hardware import tune_cpu
 from nnunet_ext.plugin.optimizer import ConvMuon
+from nnunet_ext.plugin.registry import TRAINING_SUBJECTS_FILE
 
 WARM_UP, DECAY = 0.03, 0.7  # shares of a short schedule
 DEFAULT_DEVICE = torch.device("cuda")
@@ -56,7 +56,9 @@ class CardiacTrainer(nnUNetTrainer):
             splits = read_json(file)
             if not 0 <= self.fold < len(splits):
                 raise InputError(f"no fold {self.fold}: {file} has {len(splits)}, counted from 0.")
-            sides = {side: set(map(self.subject_of, cases)) for side, cases in splits[self.fold].items()}
+            sides = {
+                side: set(map(self.subject_of, cases)) for side, cases in splits[self.fold].items()
+            }
             for a, b in combinations(sides, 2):
                 if both := sides[a] & sides[b]:
                     raise InputError(f"{file}: subject {min(both)} is in both {a} and {b}.")
@@ -66,7 +68,9 @@ class CardiacTrainer(nnUNetTrainer):
         subjects = sorted(set(map(self.subject_of, self.do_split()[0])))
         record = Path(self.output_folder, TRAINING_SUBJECTS_FILE)
         if self.current_epoch and record.exists() and read_json(record) != subjects:
-            raise InputError("the split changed since this training began. Start it again without --c.")
+            raise InputError(
+                "the split changed since this training began. Start it again without --c."
+            )
         super().on_train_start()
         if self.local_rank == 0:
             write_json(record, subjects)

@@ -20,7 +20,7 @@ class OFNetPlanner(ExperimentPlanner):
     """Full size, for a GPU, at the dataset's median pixel spacing."""
 
     plans_name = "OFNetPlans"
-    widths = (32, 64, 128, 256, 320, 320)
+    widths: tuple[int, ...] = (32, 64, 128, 256, 320, 320)
     patch_pixels = 192
     batch_size = 12
     spacing_mm: float | None = None
@@ -36,7 +36,9 @@ class OFNetPlanner(ExperimentPlanner):
         suppress_transpose: bool = True,
     ) -> None:
         # The command line always names a preprocessor, the stock one unless the user chose.
-        own = "CinePreprocessor" if preprocessor_name == "DefaultPreprocessor" else preprocessor_name
+        own = (
+            "CinePreprocessor" if preprocessor_name == "DefaultPreprocessor" else preprocessor_name
+        )
         name = plans_name or self.plans_name
         super().__init__(
             dataset_name_or_id, gpu_memory_target_in_gb, own, name, overwrite_target_spacing, True
@@ -66,7 +68,9 @@ class OFNetPlanner(ExperimentPlanner):
             intensities: fingerprint[intensities],
         }
         preprocessed = Path(nnUNet_preprocessed, self.dataset_name)
-        shutil.copyfile(Path(self.raw_dataset_folder, "dataset.json"), preprocessed / "dataset.json")
+        shutil.copyfile(
+            Path(self.raw_dataset_folder, "dataset.json"), preprocessed / "dataset.json"
+        )
         self.save_plans(self.plans)
         return self.plans
 

@@ -87,13 +87,17 @@ class CineTrainer(CardiacTrainer):
             if any(planned[key] != value for key, value in properties["window"].items()):
                 raise InputError("k or cyclic changed in the plans. Run nnUNetv2_preprocess again.")
             found = properties["class_locations"]
-            drawn.append([len(found[label]) > 0 for label in self.label_manager.foreground_labels[:3]])
+            drawn.append(
+                [len(found[label]) > 0 for label in self.label_manager.foreground_labels[:3]]
+            )
         self.ofnet.learnt[1:] = torch.from_numpy(np.any(drawn, axis=0))
         return training, validation
 
     def validation_step(self, batch: dict[str, Any]) -> dict[str, Any]:
         deep = self.enable_deep_supervision
-        targets = [each.to(self.device) for each in (batch["target"] if deep else [batch["target"]])]
+        targets = [
+            each.to(self.device) for each in (batch["target"] if deep else [batch["target"]])
+        ]
         with torch.autocast(self.device.type, enabled=self.device.type == "cuda"):
             output = self.network(batch["data"].to(self.device))
             loss = self.loss(output, targets if deep else targets[0])

@@ -25,13 +25,19 @@ class _OwnPatches(CineTrainer):
         scales = DEEP_SUPERVISION_SCALES if self.enable_deep_supervision else None
         plain = Augmentation(centre_crop=self.augmentation.centre_crop)
         training, validation = (
-            PatchLoader(dataset, self.batch_size, self.configuration_manager.patch_size, how, scales)
-            for dataset, how in zip(self.get_tr_and_val_datasets(), (self.augmentation, plain), strict=True)
+            PatchLoader(
+                dataset, self.batch_size, self.configuration_manager.patch_size, how, scales
+            )
+            for dataset, how in zip(
+                self.get_tr_and_val_datasets(), (self.augmentation, plain), strict=True
+            )
         )
         self.training_images = len(training.images)
         # On a CPU, workers would only take cores from the network.
         if self.device.type == "cuda" and (workers := get_allowed_n_proc_DA()):
-            return NonDetMultiThreadedAugmenter(training, None, workers, 6, pin_memory=True), validation
+            return NonDetMultiThreadedAugmenter(
+                training, None, workers, 6, pin_memory=True
+            ), validation
         return training, validation
 
 
@@ -67,7 +73,10 @@ class _Paper(_OwnPatches):
 
     def configure_optimizers(self) -> tuple[torch.optim.Optimizer, Any]:
         optimizer = torch.optim.SGD(
-            self.network.parameters(), self.initial_lr, PAPER_MOMENTUM, weight_decay=self.weight_decay
+            self.network.parameters(),
+            self.initial_lr,
+            PAPER_MOMENTUM,
+            weight_decay=self.weight_decay,
         )
         return optimizer, torch.optim.lr_scheduler.ExponentialLR(optimizer, PAPER_DECAY_PER_EPOCH)
 

@@ -16,7 +16,10 @@ class nnUNetTrainerFreeRunning(CardiacTrainer):
 
     def check_plans(self) -> None:
         configuration = self.configuration_manager
-        if len(configuration.patch_size) != 3 or "Residual" not in configuration.network_arch_class_name:
+        if (
+            len(configuration.patch_size) != 3
+            or "Residual" not in configuration.network_arch_class_name
+        ):
             raise InputError(
                 f"{type(self).__name__} needs a 3D residual encoder. Plan with -pl "
                 "FreeRunningPlanner and train 3d_fullres with -p FreeRunningPlans."
@@ -53,4 +56,9 @@ class nnUNetTrainerFreeRunning_quick(ShortSchedule, nnUNetTrainerFreeRunning):
         # Mirrored hearts cost more steps than a short run has, and wide margins cost time.
         rotation, _, _, _ = super().configure_rotation_dummyDA_mirroring_and_inital_patch_size()
         self.inference_allowed_mirroring_axes = (1,)
-        return rotation, False, [size + size // 3 for size in self.configuration_manager.patch_size], (1,)
+        return (
+            rotation,
+            False,
+            [size + size // 3 for size in self.configuration_manager.patch_size],
+            (1,),
+        )

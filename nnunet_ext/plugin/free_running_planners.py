@@ -29,11 +29,18 @@ class FreeRunningPlanner(nnUNetPlannerResEncL):
     ) -> None:
         name = plans_name or self.plans_name
         super().__init__(
-            dataset_name_or_id, gpu_memory_target_in_gb, preprocessor_name, name, overwrite_target_spacing, True
+            dataset_name_or_id,
+            gpu_memory_target_in_gb,
+            preprocessor_name,
+            name,
+            overwrite_target_spacing,
+            True,
         )
         self.lowres_creation_threshold = 0
         if self.dataset_json.get("overwrite_image_reader_writer") == "CineIO":
-            raise InputError(f"{self.dataset_name} is a cine dataset. Plan it with -pl OFNetPlanner.")
+            raise InputError(
+                f"{self.dataset_name} is a cine dataset. Plan it with -pl OFNetPlanner."
+            )
 
     def generate_data_identifier(self, configuration_name: str) -> str:
         # The stock ResEnc planners share, and delete, the default plans' data folder.
@@ -67,4 +74,8 @@ class FreeRunningPlannerSmall(FreeRunningPlanner):
             "n_conv_per_stage_decoder": [1] * (stages - 1),
             "norm_op": "torch.nn.modules.batchnorm.BatchNorm3d",
         }
-        return configuration | {"batch_size": 2, "patch_size": [SMALL_PATCH] * 3, "batch_dice": True}
+        return configuration | {
+            "batch_size": 2,
+            "patch_size": [SMALL_PATCH] * 3,
+            "batch_dice": True,
+        }

@@ -56,21 +56,36 @@ def _version(name: str) -> str | None:
 def doctor() -> list[Check]:
     """What is installed, what nnU-Net finds, and how to fix what it does not."""
     checks = [Check("nnunet_ext", f"{__version__}, Python {sys.version.split()[0]}")]
-    owners = {name.lower().replace("_", "-") for name in metadata.packages_distributions().get("nnunet_ext", [])}
+    owners = {
+        name.lower().replace("_", "-")
+        for name in metadata.packages_distributions().get("nnunet_ext", [])
+    }
     if others := owners - {DISTRIBUTION}:
         fix = "That project (Lifelong-nnUNet?) uses our import name. Give each its own environment."
         checks.append(Check("name clash", ", ".join(sorted(others)), fix))
     for name in ("torch", "antspyx", "pydicom"):
         version = _version(name)
-        checks.append(Check(name, version or "missing", None if version else f"Run: pip install {name}"))
+        checks.append(
+            Check(name, version or "missing", None if version else f"Run: pip install {name}")
+        )
     folder, version = _nnunet_folder(), _version("nnunetv2") or "of unknown version"
     supported = folder and version.startswith("2.8.") and version != "2.8.0"
     fix = "Run: pip install 'nnunetv2>=2.8.1,<2.9'"
-    checks.append(Check("nnunetv2", f"{version} in {folder}" if folder else "missing", None if supported else fix))
+    checks.append(
+        Check(
+            "nnunetv2",
+            f"{version} in {folder}" if folder else "missing",
+            None if supported else fix,
+        )
+    )
     if folder and _version("torch"):
         import torch
 
-        checks.append(Check("device", torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU only"))
+        checks.append(
+            Check(
+                "device", torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU only"
+            )
+        )
         checks += [_discovery(folder, kind) for kind in NAMES]
     unset = "not set; needed to convert and train, not to analyze or predict"
     return checks + [Check(name, os.environ.get(name) or unset) for name in FOLDERS]
@@ -85,10 +100,18 @@ def _discovery(folder: Path, kind: str) -> Check:
         found = [
             name
             for name in NAMES[kind]
-            if recursive_find_python_class(str(folder / place), name, ".".join(["nnunetv2", *place.parts]), str(folder))
+            if recursive_find_python_class(
+                str(folder / place), name, ".".join(["nnunetv2", *place.parts]), str(folder)
+            )
         ]
     except Exception as error:  # a broken module anywhere in nnU-Net stops its search
-        return Check(f"{kind}s", f"nnU-Net's search fails: {error!r}", "Repair or remove that module.")
+        return Check(
+            f"{kind}s", f"nnU-Net's search fails: {error!r}", "Repair or remove that module."
+        )
     if len(found) < len(NAMES[kind]):
-        return Check(f"{kind}s", f"nnU-Net finds {len(found)} of {len(NAMES[kind])}", "Run: nnunet-ext register")
+        return Check(
+            f"{kind}s",
+            f"nnU-Net finds {len(found)} of {len(NAMES[kind])}",
+            "Run: nnunet-ext register",
+        )
     return Check(f"{kind}s", ", ".join(found))

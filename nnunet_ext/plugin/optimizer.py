@@ -42,7 +42,9 @@ class ConvMuon(torch.optim.AdamW):
                 continue
             velocity = self.state[kernel].setdefault("velocity", torch.zeros_like(kernel))
             self.state[kernel].setdefault("step", torch.zeros(()))  # AdamW expects one on resuming
-            update = kernel.grad.lerp(velocity.lerp_(kernel.grad, 1 - MOMENTUM), MOMENTUM).flatten(1)
+            update = kernel.grad.lerp(velocity.lerp_(kernel.grad, 1 - MOMENTUM), MOMENTUM).flatten(
+                1
+            )
             size = 0.2 * max(update.shape) ** 0.5  # gives steps as long as AdamW's
             kernel.mul_(1 - group["lr"] * group["weight_decay"])
             kernel.sub_(_orthogonalised(update).view(kernel.shape), alpha=group["lr"] * size)

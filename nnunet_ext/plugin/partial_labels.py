@@ -39,7 +39,9 @@ def overlaps(probabilities: Tensor, target: Tensor) -> Tensor:
     allowed = _ALLOWED.to(target.device)[target[:, 0].long()][..., 1:]
     truth = allowed * (target[:, 0, ..., None] < IGNORE)
     predicted = probabilities.movedim(1, -1)[..., 1:] * (1 - allowed + truth)
-    return torch.stack([part.flatten(0, -2).sum(0) for part in (predicted * truth, predicted, truth)])
+    return torch.stack(
+        [part.flatten(0, -2).sum(0) for part in (predicted * truth, predicted, truth)]
+    )
 
 
 class PartialLabelLoss(nn.Module):

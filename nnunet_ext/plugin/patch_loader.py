@@ -33,7 +33,9 @@ class PatchLoader(SlimDataLoaderBase):
             inside = [properties["class_locations"][label] for label in STRUCTURES.values()]
             middles = [points.mean(axis=0)[2:] for points in inside if len(points)]
             heart = np.mean(middles or [np.divide(data.shape[2:], 2)], axis=0)
-            self.images += [(case, row, heart, properties["stills"]) for row in range(data.shape[1])]
+            self.images += [
+                (case, row, heart, properties["stills"]) for row in range(data.shape[1])
+            ]
         self.set_thread_id(0)
 
     def set_thread_id(self, thread_id: int) -> None:
@@ -52,11 +54,15 @@ class PatchLoader(SlimDataLoaderBase):
         data, seg = self._open[case]
         window = torch.from_numpy(data[: 1 if stills else data.shape[0], row])
         labels = torch.from_numpy(seg[0, row]).long()
-        image, target = cut_patch(window, labels, heart, self.patch_size, self.augmentation, self._rng)
+        image, target = cut_patch(
+            window, labels, heart, self.patch_size, self.augmentation, self._rng
+        )
         return case, image.expand(data.shape[0], -1, -1), target[None]
 
     def generate_train_batch(self) -> dict[str, Any]:
         cases, images, targets = zip(*(self._sample() for _ in range(self.batch_size)), strict=True)
         target = torch.stack(targets).byte()
-        shrunk = [F.interpolate(target, scale_factor=s, mode="nearest-exact") for s in self.scales or []]
+        shrunk = [
+            F.interpolate(target, scale_factor=s, mode="nearest-exact") for s in self.scales or []
+        ]
         return {"data": torch.stack(images), "target": shrunk or target, "keys": list(cases)}

@@ -31,7 +31,7 @@ class Augmentation:
 def cut_patch(
     window: Tensor,
     labels: Tensor,
-    heart: Sequence[float],
+    heart: np.ndarray,
     size: Sequence[int],
     augmentation: Augmentation,
     rng: np.random.Generator,
@@ -48,7 +48,9 @@ def cut_patch(
     image = F.grid_sample(window[None], grid, mode="bicubic", align_corners=False)[0]
     # Outside the image every mask is 0, so the first value, the background, wins.
     values = torch.cat([labels.new_zeros(1), labels.flatten().bincount()[1:].nonzero()[:, 0] + 1])
-    masks = F.grid_sample((labels == values[:, None, None]).float()[None], grid, align_corners=False)
+    masks = F.grid_sample(
+        (labels == values[:, None, None]).float()[None], grid, align_corners=False
+    )
     target = values[masks[0].max(dim=0).indices]
     if augmentation.vary_appearance:
         image = _vary_appearance(image, target, rng)

@@ -54,7 +54,9 @@ class CinePreprocessor(DefaultPreprocessor):
         if "frames" not in properties:
             raise InputError("these plans need a cine read by CineIO, which knows its frames.")
         preparation = Preparation.from_configuration(configuration_manager.configuration)
-        window = {key: configuration_manager.network_arch_init_kwargs[key] for key in ("k", "cyclic")}
+        window = {
+            key: configuration_manager.network_arch_init_kwargs[key] for key in ("k", "cyclic")
+        }
         frames, shape = properties["frames"], data.shape[1:]
         size = preparation.size(shape[1:], properties["spacing"][1:])
         limits = intensity_range(unfold(data[0], frames), preparation.clip_percentiles)
@@ -76,7 +78,9 @@ class CinePreprocessor(DefaultPreprocessor):
         if seg is None:
             return windows, None, properties
         labels = np.stack([_resize_labels(row, size) for row in seg[0, rows]])
-        properties["class_locations"] = self._patch_centres(labels, configuration_manager.patch_size)
+        properties["class_locations"] = self._patch_centres(
+            labels, configuration_manager.patch_size
+        )
         return windows, partial_labels.encode(labels, properties["drawn"][rows])[None], properties
 
     def _patch_centres(self, labels: np.ndarray, patch: Sequence[int]) -> dict[Any, np.ndarray]:

@@ -37,7 +37,9 @@ def validate_case(
     padding = (0, -width % network.size_multiple, 0, -height % network.size_multiple)
     for index, row in enumerate(properties["rows"]):
         window = torch.from_numpy(windows[:, index])[None].to(network.learnt.device)
-        logits = resize(network(F.pad(window, padding))[..., :height, :width], predicted.shape[1:])[0]
+        logits = resize(network(F.pad(window, padding))[..., :height, :width], predicted.shape[1:])[
+            0
+        ]
         predicted[row] = logits.max(dim=0).indices.cpu().numpy()
         if save_probabilities:
             probabilities[:, row] = logits.softmax(dim=0).cpu().numpy()

@@ -6,8 +6,8 @@ from batchgeneratorsv2.transforms.base.basic_transform import BasicTransform
 from batchgeneratorsv2.transforms.intensity.brightness import MultiplicativeBrightnessTransform
 from batchgeneratorsv2.transforms.intensity.contrast import ContrastTransform
 from batchgeneratorsv2.transforms.intensity.gamma import GammaTransform
-from batchgeneratorsv2.transforms.noise.gaussian_blur import GaussianBlurTransform
 from batchgeneratorsv2.transforms.intensity.gaussian_noise import GaussianNoiseTransform
+from batchgeneratorsv2.transforms.noise.gaussian_blur import GaussianBlurTransform
 from batchgeneratorsv2.transforms.spatial.low_resolution import SimulateLowResolutionTransform
 from batchgeneratorsv2.transforms.utils.compose import ComposeTransforms
 
@@ -40,7 +40,9 @@ class WindowAugmentation(BasicTransform):
                 inner.synchronize_channels, inner.p_per_channel = True, 1
             elif isinstance(inner, GaussianNoiseTransform):
                 inner.noise_variance = NOISE_SIGMA
-            elif isinstance(inner, MultiplicativeBrightnessTransform | ContrastTransform | GammaTransform):
+            elif isinstance(
+                inner, MultiplicativeBrightnessTransform | ContrastTransform | GammaTransform
+            ):
                 step.transform = _AsOneChannel(inner)
 
     def __call__(self, **sample: Any) -> dict[str, Any]:

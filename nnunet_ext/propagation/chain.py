@@ -42,7 +42,11 @@ class Chain:
         total = None
         for distance in range(1, steps + 1):
             index = (key + direction * distance) % self.length
-            step = (self.to_previous[(index - 1) % self.length] if direction > 0 else self.to_next[index])[None]
+            step = (
+                self.to_previous[(index - 1) % self.length]
+                if direction > 0
+                else self.to_next[index]
+            )[None]
             total = step if total is None else compose(step, total)
             yield index, total
 
@@ -66,7 +70,9 @@ class Reliability:
         for name in STRUCTURES:
             shared, total = self.overlap[name]
             result[f"{name}_agreement_dice"] = round(2 * shared / total, 4) if total else None
-        result["folded_percent"] = round(100 * self.folded_voxels / max(self.registered_voxels, 1), 4)
+        result["folded_percent"] = round(
+            100 * self.folded_voxels / max(self.registered_voxels, 1), 4
+        )
         return result
 
 
@@ -78,7 +84,11 @@ def gaps(keys: Sequence[int], length: int, *, cyclic: bool) -> list[tuple[int, i
 
 def links_needed(known: np.ndarray, *, cyclic: bool) -> list[int]:
     """The ``i`` for which images ``i`` and ``i + 1`` must be registered."""
-    spans = (gap for flags in known.T for gap in gaps(np.flatnonzero(flags).tolist(), len(known), cyclic=cyclic))
+    spans = (
+        gap
+        for flags in known.T
+        for gap in gaps(np.flatnonzero(flags).tolist(), len(known), cyclic=cyclic)
+    )
     return sorted({index % len(known) for a, b in spans for index in range(a, b)})
 
 
@@ -86,15 +96,21 @@ def _region(labels: np.ndarray, label: int) -> np.ndarray:
     if label != MYO:
         return labels == label
     wall = labels == MYO
-    inside = wall | ((labels == LV) & wall.any())  # the epicardium's outline is the one that travels
+    inside = wall | (
+        (labels == LV) & wall.any()
+    )  # the epicardium's outline is the one that travels
     return ndimage.binary_fill_holes(inside) if labels.ndim == 2 else inside
 
 
 def _signed_distance(region: np.ndarray, spacing_mm: Sequence[float]) -> Tensor:
     distance = np.full(region.shape, FAR_MM, dtype=np.float32)
     if region.any():
-        near, tight = (bounding_box(region, margin) for margin in (FAR_MM / np.array(spacing_mm), 1))
-        distance[near] = ndimage.distance_transform_edt(~region[near], spacing_mm) - min(spacing_mm) / 2
+        near, tight = (
+            bounding_box(region, margin) for margin in (FAR_MM / np.array(spacing_mm), 1)
+        )
+        distance[near] = (
+            ndimage.distance_transform_edt(~region[near], spacing_mm) - min(spacing_mm) / 2
+        )
         depth = ndimage.distance_transform_edt(region[tight], spacing_mm) - min(spacing_mm) / 2
         distance[tight] = np.where(region[tight], -depth, distance[tight])
     return smooth(torch.from_numpy(distance.clip(max=FAR_MM))[None, None], OUTLINE_SIGMA_VOXELS)
@@ -128,12 +144,17 @@ def carry(
             shared[gap].append(label)
     outlines = {
         (key, label): _signed_distance(_region(labels[key], label), spacing_mm)
-        for key, label in {(end % count, label) for gap, own in shared.items() for end in gap for label in own}
+        for key, label in {
+            (end % count, label) for gap, own in shared.items() for end in gap for label in own
+        }
     }
     # Per image and direction (forward, backward, blended), where each outline is.
     inside: dict[int, list[dict[int, Tensor]]] = defaultdict(lambda: [{}, {}, {}])
     for (start, stop), own in shared.items():
-        sides = [torch.cat([outlines[key % count, label] for label in own], dim=1) for key in (start, stop)]
+        sides = [
+            torch.cat([outlines[key % count, label] for label in own], dim=1)
+            for key in (start, stop)
+        ]
         depths = [-side.flatten(2).amin(dim=2)[0] for side in sides]
         forward = dict(chain.fields(start, 1, stop - start - 1))
         for index, backward in chain.fields(stop, -1, stop - start - 1):
@@ -156,9 +177,14 @@ def carry(
 
     result = labels.copy()
     for index, found_by_direction in inside.items():
-        forward_labels, backward_labels, blended = (_paint(found, space) for found in found_by_direction)
+        forward_labels, backward_labels, blended = (
+            _paint(found, space) for found in found_by_direction
+        )
         result[index] = np.where(labels[index] > 0, labels[index], blended)
         for name, label in STRUCTURES.items():
             first, second = forward_labels == label, backward_labels == label
-            reliability.overlap[name] += np.count_nonzero(first & second), np.count_nonzero(first) + np.count_nonzero(second)
+            reliability.overlap[name] += (
+                np.count_nonzero(first & second),
+                np.count_nonzero(first) + np.count_nonzero(second),
+            )
     return result

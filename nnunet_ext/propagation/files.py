@@ -52,7 +52,9 @@ def propagate(
     """
     if across not in ("slices", "phases"):
         raise InputError(f"cannot propagate across {across!r}; expected slices or phases.")
-    image, labels, output = (path.absolute() for path in (require(Path(image)), require(Path(labels)), Path(output)))
+    image, labels, output = (
+        path.absolute() for path in (require(Path(image)), require(Path(labels)), Path(output))
+    )
     settings = engine, label_map, respiratory_bin, healthy
     if is_volume_file(output) or not labels.is_dir():
         check_output_file(output, image, labels)
@@ -81,7 +83,11 @@ def _run(job: _Job) -> None:
         "across": job.across,
         "engine": job.engine,
         "inputs_sha256": digest(*with_companions(job.image), *with_companions(job.labels)),
-        "settings": [sorted(map(list, (job.label_map or {}).items())), job.respiratory_bin, job.healthy],
+        "settings": [
+            sorted(map(list, (job.label_map or {}).items())),
+            job.respiratory_bin,
+            job.healthy,
+        ],
     }
     if job.record.exists():
         earlier = read_json(job.record)
@@ -90,7 +96,9 @@ def _run(job: _Job) -> None:
         if job.output.exists() and earlier["provenance"] == source:
             return
         if job.output.exists() and earlier["output_sha256"] != digest(job.output):
-            raise InputError(f"{job.output} was corrected by hand. Move it, or choose another output.")
+            raise InputError(
+                f"{job.output} was corrected by hand. Move it, or choose another output."
+            )
     series = read_series(job.image, respiratory_bin=job.respiratory_bin)
     drawn = read_segmentation(job.labels, job.label_map)
     from nnunet_ext.propagation.phases import propagate_phases
@@ -98,7 +106,9 @@ def _run(job: _Job) -> None:
 
     with about(job.labels):
         check_label_order(drawn)
-        result = (propagate_slices if job.across == "slices" else propagate_phases)(series, drawn, engine=job.engine)
+        result = (propagate_slices if job.across == "slices" else propagate_phases)(
+            series, drawn, engine=job.engine
+        )
     remove(job.record)
     write_segmentation(job.output, result.segmentation)
     record = {

@@ -15,7 +15,9 @@ def propagate_phases(series: Series, drawn: Segmentation, *, engine: str = "ants
     """Label the frames that have no labels: in 3D, or slice by slice in a thick-slice stack."""
     registration.check_engine(engine)
     if series.stills:
-        raise InputError(f"these are separate stills; propagation needs a cycle of {MIN_CINE_FRAMES} frames or more.")
+        raise InputError(
+            f"these are stills; propagation needs a cycle of {MIN_CINE_FRAMES} frames or more."
+        )
     grid, series = series.grid, series.standard()
     drawn = drawn.matched_to(series)
     keys = drawn.labelled_frames
@@ -24,11 +26,14 @@ def propagate_phases(series: Series, drawn: Segmentation, *, engine: str = "ants
     others = [frame for frame in range(len(series)) if frame not in keys]
     labels = np.where(drawn.labels == IGNORE, np.uint8(0), drawn.labels)
     spacing_mm, known, reliability = series.grid.spacing_mm, drawn.drawn, Reliability()
-    box = bounding_box(labels[keys].any(axis=0), CROP_MARGIN_MM / spacing_mm)
+    box = bounding_box(np.any(labels[keys], axis=0), CROP_MARGIN_MM / spacing_mm)
 
-    parts: list[tuple[tuple[slice | int, ...], np.ndarray]] = [(box, known.any(axis=1))]
+    parts: list[tuple[tuple[slice | int, ...], np.ndarray]] = [(box, np.any(known, axis=1))]
     if series.grid.is_stack:
-        parts = [((z, *box[1:]), known[:, z]) for z in np.flatnonzero(labels[keys].any(axis=(0, 2, 3))).tolist()]
+        parts = [
+            ((z, *box[1:]), known[:, z])
+            for z in np.flatnonzero(labels[keys].any(axis=(0, 2, 3))).tolist()
+        ]
     for place, flags in parts if others else []:
         part = labels[:, *place]
         part_mm = spacing_mm[4 - part.ndim :].tolist()
@@ -40,7 +45,7 @@ def propagate_phases(series: Series, drawn: Segmentation, *, engine: str = "ants
 
     declared = known.copy()
     declared[others] = known.any(axis=0)
-    labels[np.ix_(others, ~known.any(axis=(0, 2)))] = IGNORE
+    labels[:, ~np.any(known, axis=(0, 2))] = IGNORE
     labels[keys] = drawn.labels[keys]
     propagated = tuple(sorted({*others, *drawn.propagated_frames}))
     result = Segmentation(labels, series.grid, drawn.frame_time_ms, declared, propagated)

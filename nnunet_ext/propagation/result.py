@@ -24,14 +24,19 @@ class Propagation:
             if key.endswith("_dice") and value is not None and value < MIN_AGREEMENT_DICE:
                 problems.append(f"The two directions agree poorly ({key} {value:.2f}).")
         if self.reliability["folded_percent"]:
-            problems.append(f"The registration folds in {self.reliability['folded_percent']} % of voxels.")
+            problems.append(
+                f"The registration folds in {self.reliability['folded_percent']} % of voxels."
+            )
         return problems
 
 
 def annotation_checks(segmentation: Segmentation, *, healthy: bool | None) -> list[str]:
     """What fails of the paper's two checks on the labels at ED and ES."""
     values, problems = measure_function(segmentation).values, []
-    mismatch, difference = values["myocardial_mismatch_percent"], values["stroke_volume_difference_ml"]
+    mismatch, difference = (
+        values["myocardial_mismatch_percent"],
+        values["stroke_volume_difference_ml"],
+    )
     if mismatch is not None and mismatch > MAX_MISMATCH_PERCENT:
         problems.append(
             f"The myocardial volume differs by {mismatch:.0f} % between ED and ES "

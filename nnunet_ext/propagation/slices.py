@@ -20,7 +20,11 @@ def _shown(volume: np.ndarray) -> np.ndarray:
 
 def _skipped(volume: np.ndarray) -> int:
     """How many times a structure is missing from a slice between two that hold it."""
-    return sum(int(np.ptp(found) + 1 - len(found)) for flags in _shown(volume).T if len(found := np.flatnonzero(flags)))
+    return sum(
+        int(np.ptp(found) + 1 - len(found))
+        for flags in _shown(volume).T
+        if len(found := np.flatnonzero(flags))
+    )
 
 
 def drawing_order(segmentation: Segmentation, frame: int) -> AxisOrder | None:
@@ -56,8 +60,12 @@ def propagate_slices(series: Series, drawn: Segmentation, *, engine: str = "ants
         known = _known(volume)
         if not (links := links_needed(known, cyclic=False)):
             continue
-        images, small_mm = registration.shrunk(order.apply(series.pixels[frame])[box], spacing_mm.tolist(), task)
-        fields = registration.register_pairs(images[links], images[1:][links], small_mm, task, engine)
+        images, small_mm = registration.shrunk(
+            order.apply(series.pixels[frame])[box], spacing_mm.tolist(), task
+        )
+        fields = registration.register_pairs(
+            images[links], images[1:][links], small_mm, task, engine
+        )
         reliability.count_folds(*fields)
         chain = Chain.of(links, fields, len(volume))
         volume[:] = carry(volume, known, chain, spacing_mm.tolist(), reliability, cyclic=False)
@@ -66,4 +74,8 @@ def propagate_slices(series: Series, drawn: Segmentation, *, engine: str = "ants
         filled[str(frame)] = {"axis": "zyx"[axis], "slices": np.flatnonzero(changed).tolist()}
     result = replace(drawn, labels=labels)
     drift = measure_function(result).values["myocardial_mismatch_percent"]
-    return Propagation(result, reliability.summary() | {"myocardial_drift_percent": drift}, {"slices_by_frame": filled})
+    return Propagation(
+        result,
+        reliability.summary() | {"myocardial_drift_percent": drift},
+        {"slices_by_frame": filled},
+    )

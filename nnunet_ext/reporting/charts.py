@@ -17,7 +17,9 @@ def _ticks(low: float, high: float, whole: bool = False) -> np.ndarray:
     return np.arange(math.floor(low / step), math.ceil(high / step) + 1) * step
 
 
-def line_chart(curves: Mapping[str, np.ndarray], marks: Mapping[str, int | None]) -> dict[str, Any] | None:
+def line_chart(
+    curves: Mapping[str, np.ndarray], marks: Mapping[str, int | None]
+) -> dict[str, Any] | None:
     """Lines over frames that break where a value is NaN; ``marks`` name frames such as ED."""
     values = np.array(list(curves.values()))
     if not np.isfinite(values).any():
@@ -66,7 +68,9 @@ def bullseye(values: np.ndarray, full_scale: float) -> list[dict[str, Any]]:
                 f"L{point(inner, 0.5)}A{inner} {inner} 0 0 1 {point(inner, -0.5)}Z",
                 "centre": point((outer + inner) / 2, 0),
                 "value": value,
-                "fill": "#ddd" if math.isnan(value) else "rgb({:.0f},{:.0f},{:.0f})".format(*colour),
+                "fill": "#ddd"
+                if math.isnan(value)
+                else "rgb({:.0f},{:.0f},{:.0f})".format(*colour),
                 "ink": "#fff" if share > 0.55 else "#111",
             }
         )

@@ -21,7 +21,11 @@ from nnunet_ext.imaging.labels import COLOURS, STRUCTURES, TITLES
 from nnunet_ext.imaging.series import Segmentation
 
 FIRST_SERIES_NUMBER = 9000
-_ANATOMY = {"lv": codes.SCT.LeftVentricle, "myo": codes.SCT.LeftVentricleMyocardium, "rv": codes.SCT.RightVentricle}
+_ANATOMY = {
+    "lv": codes.SCT.LeftVentricle,
+    "myo": codes.SCT.LeftVentricleMyocardium,
+    "rv": codes.SCT.RightVentricle,
+}
 _ML, _PERCENT, _GRAM = (hd.sr.CodedConcept(unit, "UCUM", unit) for unit in ("ml", "%", "g"))
 _MEASUREMENTS = {
     "lv_edv_ml": (codes.LN.LeftVentricularEDVolume, _ML),
@@ -38,7 +42,11 @@ _COPIED = (
     "SOPClassUID SOPInstanceUID StudyInstanceUID SeriesInstanceUID FrameOfReferenceUID PatientID "
     "PatientName PatientSex StudyID StudyTime AccessionNumber ReferringPhysicianName Modality"
 )
-_EQUIPMENT: dict[str, Any] = {"manufacturer": "nnunet_ext", "software_versions": __version__, "specific_character_set": "ISO_IR 192"}
+_EQUIPMENT: dict[str, Any] = {
+    "manufacturer": "nnunet_ext",
+    "software_versions": __version__,
+    "specific_character_set": "ISO_IR 192",
+}
 
 
 def write_dicom(
@@ -67,7 +75,11 @@ def _as_single_frame(plane: Plane, slice_mm: float) -> Dataset:
         setattr(source, keyword, plane.dataset.get(keyword, ""))
     for keyword in ("StudyDate", "PatientBirthDate"):  # anonymisers leave dates such as 20120000
         try:
-            setattr(source, keyword, f"{datetime.strptime(plane.dataset.get(keyword) or '', '%Y%m%d'):%Y%m%d}")
+            setattr(
+                source,
+                keyword,
+                f"{datetime.strptime(plane.dataset.get(keyword) or '', '%Y%m%d'):%Y%m%d}",
+            )
         except ValueError:
             setattr(source, keyword, "")
 
@@ -82,14 +94,23 @@ def _as_single_frame(plane: Plane, slice_mm: float) -> Dataset:
     return source
 
 
-def _segmentation(volume: np.ndarray, sources: list[Dataset], series_uid: str, frame: int, by_model: bool) -> Dataset:
-    # highdicom wants one series of one orientation and distinct UIDs; the references are put right after.
+def _segmentation(
+    volume: np.ndarray, sources: list[Dataset], series_uid: str, frame: int, by_model: bool
+) -> Dataset:
+    # highdicom wants one uniform series with distinct UIDs; the references are put right after.
     for number, source in enumerate(sources, start=1):
-        for keyword in ("SeriesInstanceUID", "FrameOfReferenceUID", "ImageOrientationPatient", "PixelSpacing"):
+        for keyword in (
+            "SeriesInstanceUID",
+            "FrameOfReferenceUID",
+            "ImageOrientationPatient",
+            "PixelSpacing",
+        ):
             setattr(source, keyword, sources[0].get(keyword))
         source.SOPInstanceUID = f"1.{number}"
         source.SOPClassUID = "1.2.840.10008.5.1.4.1.1.4"  # MR Image Storage
-    algorithm = hd.AlgorithmIdentificationSequence("nnunet_ext", codes.DCM.ArtificialIntelligence, __version__)
+    algorithm = hd.AlgorithmIdentificationSequence(
+        "nnunet_ext", codes.DCM.ArtificialIntelligence, __version__
+    )
     descriptions = [
         hd.seg.SegmentDescription(
             label,
@@ -122,7 +143,9 @@ def _segmentation(volume: np.ndarray, sources: list[Dataset], series_uid: str, f
 
 
 def _refer_to_originals(result: Dataset, sources: list[Dataset], planes: list[Plane]) -> None:
-    originals = {source.SOPInstanceUID: plane for source, plane in zip(sources, planes, strict=True)}
+    originals = {
+        source.SOPInstanceUID: plane for source, plane in zip(sources, planes, strict=True)
+    }
 
     def reference(plane: Plane, item: Dataset) -> Dataset:
         item.ReferencedSOPClassUID = plane.dataset.SOPClassUID
@@ -131,7 +154,9 @@ def _refer_to_originals(result: Dataset, sources: list[Dataset], planes: list[Pl
 
     items = list(result.get("SourceImageSequence", []))
     for group in result.PerFrameFunctionalGroupsSequence:
-        items += [item for each in group.DerivationImageSequence for item in each.SourceImageSequence]
+        items += [
+            item for each in group.DerivationImageSequence for item in each.SourceImageSequence
+        ]
     for item in {id(item): item for item in items}.values():
         plane = originals[item.ReferencedSOPInstanceUID]
         if plane.frame is not None:
@@ -165,8 +190,12 @@ def _report(metrics: Mapping[str, Any], evidence: list[Dataset]) -> Dataset:
         )
         for side in ("lv", "rv")
     ]
-    observer = hd.sr.ObserverContext(codes.DCM.Device, hd.sr.DeviceObserverIdentifyingAttributes(hd.UID(), "nnunet_ext"))
-    content = hd.sr.MeasurementReport(hd.sr.ObservationContext(observer_device_context=observer), codes.SCT.CardiacMRI, groups)
+    observer = hd.sr.ObserverContext(
+        codes.DCM.Device, hd.sr.DeviceObserverIdentifyingAttributes(hd.UID(), "nnunet_ext")
+    )
+    content = hd.sr.MeasurementReport(
+        hd.sr.ObservationContext(observer_device_context=observer), codes.SCT.CardiacMRI, groups
+    )
     return hd.sr.ComprehensiveSR(
         evidence,
         content,

@@ -16,10 +16,9 @@ _SECTIONS = {
     "slice_summary": "Contours by level",
     "comparisons": "Methods compared, with the subject as the unit",
 }
-_WORDS = {
-    "mm": "(mm)", "ml": "(mL)", "percent": "(%)", "pixels": "(pixels)", "dice": "Dice", "p": "p", "f": "F",
-    **{word: word.upper() for word in ("lv", "rv", "hd", "hd95", "assd", "rvd", "apd", "icc", "sem", "edv", "esv", "ef", "sv", "anova")},
-}  # fmt: skip
+_CAPITALS = "lv rv hd hd95 assd rvd apd icc sem edv esv ef sv anova f"
+_WORDS = {"mm": "(mm)", "ml": "(mL)", "percent": "(%)", "pixels": "(pixels)", "dice": "Dice"}
+_WORDS |= {word: word.upper() for word in _CAPITALS.split()}
 
 
 def _title(key: str) -> str:
@@ -32,17 +31,36 @@ def _cell(row: Mapping[str, Any], column: str) -> str:
         return _title(value) if column == "measure" else str(value)
     if column.endswith("_p") and value < 0.001:
         return "< 0.001"
-    digits = 3 if column.endswith("_p") or column.startswith(("dice", "icc", "pearson", "mean_diff")) else 2
+    digits = (
+        3
+        if column.endswith("_p") or column.startswith(("dice", "icc", "pearson", "mean_diff"))
+        else 2
+    )
     spread = row.get(column.removesuffix("mean") + "sd") if column.endswith("mean") else None
-    return number(value, digits) + ("" if pd.isna(spread) else f"\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}{spread:.{digits}f}")
+    return number(value, digits) + (
+        "" if pd.isna(spread) else f"\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}{spread:.{digits}f}"
+    )
 
 
-def write_evaluation_report(path: Path, evaluation: Evaluation, figures: Mapping[str, Path]) -> None:
+def write_evaluation_report(
+    path: Path, evaluation: Evaluation, figures: Mapping[str, Path]
+) -> None:
     sections, tables = [], evaluation.tables
     for name, title in _SECTIONS.items():
         if name in tables:
-            columns = [column for column in tables[name] if column != "sd" and not column.endswith("_sd")]
-            rows = [[_cell(row, column) for column in columns] for row in tables[name].to_dict("records")]
+            columns = [
+                column for column in tables[name] if column != "sd" and not column.endswith("_sd")
+            ]
+            rows = [
+                [_cell(row, column) for column in columns]
+                for row in tables[name].to_dict("records")
+            ]
             sections.append((title, name, list(map(_title, columns)), rows))
     pictures = {caption: data_url(file.read_bytes(), "png") for caption, file in figures.items()}
-    write_page(path, "evaluation.html", sections=sections, pictures=pictures, problems=evaluation.problems())
+    write_page(
+        path,
+        "evaluation.html",
+        sections=sections,
+        pictures=pictures,
+        problems=evaluation.problems(),
+    )

@@ -25,7 +25,11 @@ def key_figures(metrics: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
     rows = []
     for index, (title, unit, key, digits) in enumerate(_ROWS):
         lv, rv = (
-            "" if name not in metrics else "\N{EN DASH}" if metrics[name] is None else f"{metrics[name]:.{digits}f}"
+            ""
+            if name not in metrics
+            else "\N{EN DASH}"
+            if metrics[name] is None
+            else f"{metrics[name]:.{digits}f}"
             for name in (f"lv_{key}", f"rv_{key}")
         )
         if index < MAIN_ROWS or metrics[f"lv_{key}"] is not None:

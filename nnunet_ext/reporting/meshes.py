@@ -36,7 +36,14 @@ def write_meshes(folder: Path, segmentation: Segmentation) -> None:
                 triangles=_vtk_binary(surface.triangles, "<i4"),
                 offsets=_vtk_binary(3 * np.arange(1, len(surface.triangles) + 1), "<i4"),
             )
-            entries.append({"time": frame * (labels.frame_time_ms or 1), "part": label - 1, "name": name, "file": file})
+            entries.append(
+                {
+                    "time": frame * (labels.frame_time_ms or 1),
+                    "part": label - 1,
+                    "name": name,
+                    "file": file,
+                }
+            )
     write_page(folder / "heart.pvd", "series.pvd", entries=entries)
 
 
@@ -47,7 +54,9 @@ def mesh_preview(segmentation: Segmentation) -> list[dict[str, Any]]:
     return [
         {
             name: {
-                "vertices": array_base64(PREVIEW_UNITS_PER_MM * (surface.vertices_mm - centre), "<i2"),
+                "vertices": array_base64(
+                    PREVIEW_UNITS_PER_MM * (surface.vertices_mm - centre), "<i2"
+                ),
                 "triangles": array_base64(surface.triangles, "<u2"),
             }
             for name, label in STRUCTURES.items()

@@ -21,8 +21,12 @@ CHANNELS_SHOWN, ARROW_STEP, ARROW_SCALE = 5, 4, 4
 
 
 def _panels(rows: int, columns: int) -> tuple[Figure, np.ndarray]:
-    figure = Figure((PAGE_WIDTH_INCHES, PAGE_WIDTH_INCHES * rows / columns + 0.3), layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False, subplot_kw={"xticks": [], "yticks": []})
+    figure = Figure(
+        (PAGE_WIDTH_INCHES, PAGE_WIDTH_INCHES * rows / columns + 0.3), layout="constrained"
+    )
+    return figure, figure.subplots(
+        rows, columns, squeeze=False, subplot_kw={"xticks": [], "yticks": []}
+    )
 
 
 @torch.inference_mode()
@@ -46,17 +50,37 @@ def draw_network_figures(scan: Scan, model: Model, folder: Path) -> dict[str, Pa
     box = bounding_box(heart.numpy(), 12)
     frames = frames[:, :, *box]
     images = frames[:, 0].cpu().numpy()
-    flow = optical_flow(*(frames[[t]] / network.intensity_max for t in (frame, following)))[0].cpu().numpy()
-    before, after = (network.sequence_features(frames, stills=still)[frame].cpu().numpy() for still in (True, False))
+    flow = (
+        optical_flow(*(frames[[t]] / network.intensity_max for t in (frame, following)))[0]
+        .cpu()
+        .numpy()
+    )
+    before, after = (
+        network.sequence_features(frames, stills=still)[frame].cpu().numpy()
+        for still in (True, False)
+    )
 
     with mpl.rc_context(STYLE):
         motion, (row,) = _panels(1, 3)
-        titles = f"Frame {frame}", f"Frame {following}", f"Flow between them, drawn {ARROW_SCALE} times as long"
+        titles = (
+            f"Frame {frame}",
+            f"Frame {following}",
+            f"Flow between them, drawn {ARROW_SCALE} times as long",
+        )
         for axes, shown, title in zip(row, (frame, following, frame), titles, strict=True):
             axes.imshow(images[shown], cmap="gray")
             axes.set_title(title)
         y, x = np.indices(flow.shape[1:])[:, ::ARROW_STEP, ::ARROW_STEP]
-        row[2].quiver(x, y, flow[1, y, x], flow[0, y, x], color="#ffd23f", angles="xy", scale_units="xy", scale=1 / ARROW_SCALE)
+        row[2].quiver(
+            x,
+            y,
+            flow[1, y, x],
+            flow[0, y, x],
+            color="#ffd23f",
+            angles="xy",
+            scale_units="xy",
+            scale=1 / ARROW_SCALE,
+        )
 
         features, grid = _panels(2, CHANNELS_SHOWN)
         channels = np.abs(after - before).mean(axis=(1, 2)).argsort()[::-1]
@@ -64,9 +88,13 @@ def draw_network_figures(scan: Scan, model: Model, folder: Path) -> dict[str, Pa
             for axes, maps in zip(column, (before, after), strict=True):
                 axes.imshow(maps[channel], cmap="magma", vmin=0, vmax=before[channel].max())
             column[0].set_title(f"Channel {channel}")
-        for axes, title in zip(grid[:, 0], ("Before aggregation", "After aggregation"), strict=True):
+        for axes, title in zip(
+            grid[:, 0], ("Before aggregation", "After aggregation"), strict=True
+        ):
             axes.set_ylabel(title)
         return {
             "Optical flow during ejection": save(motion, folder, "flow_field"),
-            "The feature maps that aggregation changes most": save(features, folder, "feature_maps"),
+            "The feature maps that aggregation changes most": save(
+                features, folder, "feature_maps"
+            ),
         }

@@ -26,15 +26,15 @@ def write_report(
     metrics: Mapping[str, Any],
     function: Function,
     views: list[View],
+    regional: Regional,
     *,
-    regional: Regional | None = None,
     meshes: list[dict[str, Any]] | None = None,
     identity: Mapping[str, str] | None = None,
 ) -> None:
     marks = {"ED": function.ed_frame, "ES": function.es_frame}
     phases = {name: frame for name, frame in marks.items() if frame is not None}
     frames = sorted({*spread(0, len(views[0].pixels) - 1, MAX_FRAMES), *phases.values()})
-    segments = regional.segments if regional else {}
+    segments = regional.segments
     write_page(
         path,
         "report.html",
@@ -42,14 +42,23 @@ def write_report(
         figures=key_figures(metrics),
         identity=identity or {},
         volume_chart=line_chart(function.curves_ml, marks),
-        strain_chart=line_chart(regional.strain.overall, marks) if regional and regional.strain else None,
+        strain_chart=line_chart(regional.strain.overall, marks) if regional.strain else None,
         regional=[
-            (title, metrics[key], digits, bullseye(segments[key], scale) if key in segments else None)
+            (
+                title,
+                metrics[key],
+                digits,
+                bullseye(segments[key], scale) if key in segments else None,
+            )
             for key, (title, scale, digits) in _BULLSEYES.items()
             if metrics.get(key) is not None
         ],
         views=views,
-        sheets=[(view.title, name, frame, view.sheet(frame)) for view in views for name, frame in (phases or {"": 0}).items()],
+        sheets=[
+            (view.title, name, frame, view.sheet(frame))
+            for view in views
+            for name, frame in (phases or {"": 0}).items()
+        ],
         player={
             "frames": frames,
             "start": frames.index(function.ed_frame or 0),

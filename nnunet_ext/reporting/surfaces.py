@@ -25,12 +25,16 @@ class Surface:
         return float(np.linalg.det(corners).sum()) / 6000
 
 
-def _between_slices(mask: np.ndarray, grid: Grid, z: np.ndarray, *, open_ends: tuple[bool, bool] = (False, False)) -> np.ndarray:
+def _between_slices(
+    mask: np.ndarray, grid: Grid, z: np.ndarray, *, open_ends: tuple[bool, bool] = (False, False)
+) -> np.ndarray:
     """A signed distance at fractional slices ``z``: outlines blend, and the ends are cut flat."""
     slice_mm, *pixel_mm = grid.spacing_mm
     used = np.flatnonzero(mask.any(axis=(1, 2)))
     edt = ndimage.distance_transform_edt
-    outlines = np.array([edt(~image, pixel_mm) - edt(image, pixel_mm) for image in mask[used]], dtype=np.float32)
+    outlines = np.array(
+        [edt(~image, pixel_mm) - edt(image, pixel_mm) for image in mask[used]], dtype=np.float32
+    )
     position = np.interp(z, used, range(len(used)))
     weights = (1 - np.abs(position[:, None] - np.arange(len(used)))).clip(0).astype(np.float32)
     distance = np.tensordot(weights, outlines, axes=1)
@@ -45,17 +49,24 @@ def _field(labels: np.ndarray, label: int, grid: Grid) -> tuple[np.ndarray, Grid
     box = bounding_box(labels == label)
     pad = np.ceil(PADDING_MM / grid.spacing_mm).astype(int)
     labels = np.pad(labels[box], np.c_[pad, pad])
-    grid = grid.cropped(tuple(slice(part.start - n, part.stop + n) for part, n in zip(box, pad, strict=True)))
+    grid = grid.cropped(
+        tuple(slice(part.start - n, part.stop + n) for part, n in zip(box, pad, strict=True))
+    )
     mask = labels == label
     if not grid.is_stack:
-        return ndimage.gaussian_filter(np.float32(2) - np.float32(4) * mask, SMOOTHING_MM / grid.spacing_mm), grid
+        return ndimage.gaussian_filter(
+            np.float32(2) - np.float32(4) * mask, SMOOTHING_MM / grid.spacing_mm
+        ), grid
     step = grid.spacing_mm[1:].max() / grid.spacing_mm[0]
     z = np.arange(0, len(labels) - 1, step)
     pool = (labels == LV) & (label == MYO)
     distance = _between_slices(mask | pool, grid, z)
     if pool.any():  # the wall is what lies between its two outlines
         ends = np.flatnonzero(mask.any(axis=(1, 2)))[[0, -1]]
-        distance = np.maximum(distance, -_between_slices(pool, grid, z, open_ends=(pool[ends[0]].any(), pool[ends[1]].any())))
+        distance = np.maximum(
+            distance,
+            -_between_slices(pool, grid, z, open_ends=(pool[ends[0]].any(), pool[ends[1]].any())),
+        )
     fine = Grid.from_steps(distance.shape, grid.steps_mm * [[step], [1], [1]], grid.affine[:3, 3])
     return ndimage.gaussian_filter(distance, SMOOTHING_MM / fine.spacing_mm), fine
 
@@ -68,16 +79,26 @@ def surface_of(labels: np.ndarray, label: int, grid: Grid, *, step_mm: float = 0
     field, fine = _field(labels, label, grid)
     stride = max(1, round(step_mm / fine.spacing_mm.max()))
     field = np.pad(field[::stride, ::stride, ::stride], 1, constant_values=field.max() + 1)
-    # Smoothing shrinks a structure, so the level is the one that restores its volume.
-    ranked, voxels = np.sort(field, axis=None), wanted_ml / (fine.voxel_ml * stride**3)
-    for _ in range(6):
-        level = max(np.interp(voxels, np.arange(len(ranked)), ranked), ranked[0] + 1e-3)
-        vertices, triangles, _, _ = marching_cubes(field, level + 1e-4)
+
+    def at(level: float) -> Surface:
+        vertices, triangles, _, _ = marching_cubes(field, level)
         surface = Surface(fine.to_patient((vertices - 1) * stride), triangles)
-        if surface.volume_ml < 0:
-            surface = Surface(surface.vertices_mm, triangles[:, ::-1])
-        ratio = wanted_ml / max(surface.volume_ml, 1e-6)
-        if abs(ratio - 1) < VOLUME_TOLERANCE or step_mm:
+        return (
+            surface if surface.volume_ml > 0 else Surface(surface.vertices_mm, triangles[:, ::-1])
+        )
+
+    # Smoothing shrinks a structure, so a secant search finds the level that restores its volume.
+    lowest, highest = float(field.min()) + 1e-3, float(field.max()) - 1.001
+    level, earlier = max(1e-3, lowest), None
+    for _ in range(1 if step_mm else 12):
+        surface = at(level)
+        error = surface.volume_ml / wanted_ml - 1
+        if abs(error) < VOLUME_TOLERANCE or (earlier and earlier[1] == error):
             break
-        voxels *= min(ratio, 1.5)
+        step = (
+            -error * (level - earlier[0]) / (error - earlier[1])
+            if earlier
+            else -0.2 * np.sign(error)
+        )
+        earlier, level = (level, error), float(np.clip(level + step, lowest, highest))
     return surface

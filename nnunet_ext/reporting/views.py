@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 from nnunet_ext.imaging.geometry import AxisOrder, bounding_box
-from nnunet_ext.imaging.labels import IGNORE, LV
-from nnunet_ext.imaging.overlay import contour_tile, display_range, grey_tile, heart_square
+from nnunet_ext.imaging.labels import LV, is_heart
+from nnunet_ext.imaging.overlay import contour_tile, display_range, grey_tile, heart_square, joined
 from nnunet_ext.imaging.series import Segmentation, Series
 from nnunet_ext.measures.volumes import base_is_last
 from nnunet_ext.reporting.pages import picture_url
@@ -30,7 +30,9 @@ class View:
     limits: tuple[float, float]
 
     def tile(self, frame: int, z: int, size: int) -> Image.Image:
-        return contour_tile(self.pixels[frame, z], self.labels[frame, z], self.limits, self.square, size)
+        return contour_tile(
+            self.pixels[frame, z], self.labels[frame, z], self.limits, self.square, size
+        )
 
     def sheet(self, frame: int) -> list[str]:
         tiles = (self.tile(frame, z, SHEET_TILE_PIXELS) for z in self.slices)
@@ -43,12 +45,14 @@ class View:
         images, labels = [], []
         for z in self.slices:
             greys = [grey_tile(self.pixels[t, z], self.limits, self.square, size) for t in frames]
-            images.append(picture_url(Image.fromarray(np.vstack(greys)), "jpeg", quality=85))
+            images.append(picture_url(joined(greys, axis=0), "jpeg", quality=85))
             masks = [
-                Image.fromarray(60 * self.labels[t, z]).transform((size, size), Image.Transform.EXTENT, self.square)
+                Image.fromarray(60 * self.labels[t, z]).transform(
+                    (size, size), Image.Transform.EXTENT, self.square
+                )
                 for t in frames
             ]
-            labels.append(picture_url(Image.fromarray(np.vstack(masks)), compress_level=3))
+            labels.append(picture_url(joined(masks, axis=0), compress_level=3))
         return {"size": size, "images": images, "labels": labels}
 
 
@@ -62,24 +66,42 @@ def views_of(series: Series, segmentation: Segmentation) -> list[View]:
     if series.grid.is_stack:
         areas = segmentation.counts[..., LV].sum(axis=0)
         slices = spread(0, len(areas) - 1, MAX_STACK_SLICES)
-        return [_view("Short axis", series, segmentation, AxisOrder(), slices[:: -1 if base_is_last(areas) else 1])]
+        return [
+            _view(
+                "Short axis",
+                series,
+                segmentation,
+                AxisOrder(),
+                slices[:: -1 if base_is_last(areas) else 1],
+            )
+        ]
     views = []
     for axis in range(3):
         others = [other for other in range(3) if other != axis]
-        down, across = sorted(others, key=lambda other: -np.abs(series.grid.directions[other] @ [0, 0.5, 1]))
+        down, across = sorted(
+            others, key=lambda other: -np.abs(series.grid.directions[other] @ [0, 0.5, 1])
+        )
         upwards = series.grid.directions @ [[0, 1], [0.5, 0.5], [1, 0]]
-        order = AxisOrder((axis, down, across), (False, bool(upwards[down, 0] > 0), bool(upwards[across, 1] > 0)))
-        heart = order.apply(((segmentation.labels > 0) & (segmentation.labels < IGNORE)).any(axis=0))
+        order = AxisOrder(
+            (axis, down, across), (False, bool(upwards[down, 0] > 0), bool(upwards[across, 1] > 0))
+        )
+        heart = order.apply(np.any(is_heart(segmentation.labels), axis=0))
         part = bounding_box(heart)[0] if heart.any() else slice(0, len(heart))
         inset = (part.stop - part.start) // 10
         slices = spread(part.start + inset, part.stop - 1 - inset, MAX_VOLUME_SLICES)
         normal = np.abs(series.grid.directions[axis])
-        title = ("Sagittal", "Coronal", "Axial")[normal.argmax()] if normal.max() > 0.95 else f"Across {'zyx'[axis]}"
+        title = (
+            ("Sagittal", "Coronal", "Axial")[normal.argmax()]
+            if normal.max() > 0.95
+            else f"Across {'zyx'[axis]}"
+        )
         views.append(_view(title, series, segmentation, order, slices))
     return views
 
 
-def _view(title: str, series: Series, segmentation: Segmentation, order: AxisOrder, slices: list[int]) -> View:
+def _view(
+    title: str, series: Series, segmentation: Segmentation, order: AxisOrder, slices: list[int]
+) -> View:
     pixels, labels = order.apply(series.pixels), order.apply(segmentation.labels)
     square = heart_square(labels, series.grid.reordered(order).spacing_mm[1:])
     left, top, right, bottom = np.clip(square, 0, None).astype(int)
@@ -92,10 +114,12 @@ def write_movie(path: Path, views: list[View], frame_time_ms: float | None) -> N
     panels = [(view, view.slices[len(view.slices) // 2]) for view in views]
     if len(views) == 1:
         view = views[0]
-        shown = [z for z in view.slices if (view.labels[:, z] == LV).any(axis=(1, 2)).all()] or view.slices
+        shown = [
+            z for z in view.slices if (view.labels[:, z] == LV).any(axis=(1, 2)).all()
+        ] or view.slices
         panels = [(view, shown[int(share * len(shown))]) for share in (0.15, 0.5, 0.8)]
     first, *rest = (
-        Image.fromarray(np.hstack([view.tile(frame, z, MOVIE_TILE_PIXELS) for view, z in panels]))
+        joined([view.tile(frame, z, MOVIE_TILE_PIXELS) for view, z in panels], axis=1)
         for frame in range(len(views[0].pixels))
     )
     # A GIF counts in hundredths of a second, and players slow down anything under two.

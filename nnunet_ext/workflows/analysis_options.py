@@ -14,7 +14,15 @@ from nnunet_ext.imaging.labels import LabelMap
 from nnunet_ext.inference.model_folder import ModelFolder
 
 HEIGHT_RANGE_CM, WEIGHT_RANGE_KG = (30, 250), (1, 400)
-_RECORDED = ("series", "respiratory_bin", "regional", "strain", "meshes", "movie", "dicom_seg", "identify")
+_RECORDED = (
+    "series",
+    "respiratory_bin",
+    "strain",
+    "meshes",
+    "movie",
+    "dicom_seg",
+    "identify",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +40,6 @@ class Options:
     axes: Any = None  # the heart's, for a model trained on reoriented scans
     height_cm: float | None = None
     weight_kg: float | None = None
-    regional: bool = False
     strain: bool = False
     meshes: bool = False
     movie: bool = False
@@ -46,12 +53,17 @@ class Options:
             info = read_info(scan.parent)
             height = info.number("height") if height is None else height
             weight = info.number("weight") if weight is None else weight
-        for value, (low, high), what in ((height, HEIGHT_RANGE_CM, "height in cm"), (weight, WEIGHT_RANGE_KG, "weight in kg")):
+        for value, (low, high), what in (
+            (height, HEIGHT_RANGE_CM, "height in cm"),
+            (weight, WEIGHT_RANGE_KG, "weight in kg"),
+        ):
             if value is not None and not low <= value <= high:
                 raise InputError(f"the {what} is {value:g}; expected {low} to {high}.")
         return height, weight
 
-    def provenance(self, scan: Path, labels: Path | None, model: ModelFolder | None) -> dict[str, Any]:
+    def provenance(
+        self, scan: Path, labels: Path | None, model: ModelFolder | None
+    ) -> dict[str, Any]:
         """Everything that a result depends on. It names no path, since paths name patients."""
         settings = {name: getattr(self, name) for name in _RECORDED} | {
             "series": sorted(self.series),
@@ -63,6 +75,12 @@ class Options:
             "version": __version__,
             "input_sha256": digest(*with_companions(require(scan))),
             "labels_sha256": labels and digest(*with_companions(require(labels))),
-            "model": model and {"name": model.name, "folds": list(model.folds), "tta": self.tta, "sha256": model.sha256},
+            "model": model
+            and {
+                "name": model.name,
+                "folds": list(model.folds),
+                "tta": self.tta,
+                "sha256": model.sha256,
+            },
             "settings": settings,
         }

@@ -72,9 +72,11 @@ def run_analysis(
         raise InputError(f"{output} lies inside the scan's folder. Choose an output outside it.")
     corrected, stored = corrected_labels(output), _stored(output)
     given = Path(options.segmentation) if options.segmentation else None
-    if corrected and given and not corrected.samefile(require(given)):
-        if not reuse:
-            raise InputError(f"{corrected} was corrected by hand. Move it, or choose another output.")
+    if corrected and not (given and corrected.samefile(require(given))):
+        if given and not reuse:
+            raise InputError(
+                f"{corrected} was corrected by hand. Move it, or choose another output."
+            )
         options = replace(options, label_map=None)
     labels_file = corrected or given
     folder = None if labels_file else ModelFolder.find(options.model_folder, options.folds)
@@ -93,9 +95,15 @@ def run_analysis(
         labels = _predicted(scan, chosen, folder, options, advance) if folder else None
     labels = labels or _given(scan, chosen, Path(labels_file or ""), options)
 
-    kept = [name for name in ALWAYS_WRITTEN if (output / name).resolve() in (path.resolve(), labels_file and labels_file.resolve())]
+    kept = [
+        name
+        for name in ALWAYS_WRITTEN
+        if (output / name).resolve() in (path.resolve(), labels_file and labels_file.resolve())
+    ]
     with staged(output, last=METRICS_FILE) as scratch, about(path):
-        metrics = _write_results(scratch, scan, chosen, labels, options, options.body(path), provenance)
+        metrics = _write_results(
+            scratch, scan, chosen, labels, options, options.body(path), provenance
+        )
         for name in kept:
             remove(scratch / name)
         metrics["files"] = sorted({*(entry.name for entry in scratch.iterdir()), *ALWAYS_WRITTEN})
@@ -125,7 +133,11 @@ def _check_same_image(scan: Scan, chosen: int, output: Path) -> None:
         return
     earlier = open_scan(output / IMAGE_FILE)
     order = earlier.grid.order_matching(scan.grid)
-    if order is None or earlier.frames != scan.frames or not np.allclose(order.apply(earlier.read(0, 0)), scan.read(chosen, 0)):
+    if (
+        order is None
+        or earlier.frames != scan.frames
+        or not np.allclose(order.apply(earlier.read(0, 0)), scan.read(chosen, 0))
+    ):
         raise InputError(
             f"{output / SEGMENTATION_FILE} was corrected by hand on another image. Move it, or "
             "choose another output."
@@ -152,11 +164,15 @@ def _predicted(
         )
     findings = [Finding("scan_kind", FAIL, misfit)] if (misfit := model.misfit(scan.grid)) else []
     bins = range(scan.bins) if options.respiratory_bin is None else [chosen]
-    rows = []
+    rows: list[dict[str, Any]] = []
     for each in sorted(bins, key=lambda each: each == chosen):
-        segmentation, doubt = segment(model, scan, each, axes=options.axes, advance=lambda share: advance(share / len(bins)))
+        segmentation, doubt = segment(
+            model, scan, each, axes=options.axes, advance=lambda share: advance(share / len(bins))
+        )
         rows.append({"bin": each} | measure_function(segmentation).values)
-    return _Labels(segmentation, doubt, tuple(findings), tuple(sorted(rows, key=lambda row: row["bin"])))
+    return _Labels(
+        segmentation, doubt, tuple(findings), tuple(sorted(rows, key=lambda row: row["bin"]))
+    )
 
 
 def _given(scan: Scan, chosen: int, file: Path, options: Options) -> _Labels:
@@ -169,9 +185,11 @@ def _given(scan: Scan, chosen: int, file: Path, options: Options) -> _Labels:
     return _Labels(segmentation)
 
 
-def _write_image(path: Path, scan: Scan, chosen: int, labels: Segmentation) -> tuple[Series, Segmentation]:
+def _write_image(
+    path: Path, scan: Scan, chosen: int, labels: Segmentation
+) -> tuple[Series, Segmentation]:
     """Copy the image frame by frame, and keep what surrounds the heart."""
-    heart = labels.labels[:: max(1, scan.frames // 5)].any(axis=0)
+    heart = np.any(labels.labels, axis=0)
     box = tuple(slice(0, size) for size in scan.grid.shape)
     if heart.any() and not scan.grid.is_stack:
         box = bounding_box(heart, SURROUNDINGS_MM / scan.grid.spacing_mm)
@@ -184,7 +202,14 @@ def _write_image(path: Path, scan: Scan, chosen: int, labels: Segmentation) -> t
 
     acquisition, grid = scan.acquisition, scan.grid.cropped(box)
     annotations = {"stills": True} if acquisition.stills else None
-    write_nifti(path, frames(), scan.grid, frames=scan.frames, frame_time_ms=acquisition.frame_time_ms, annotations=annotations)
+    write_nifti(
+        path,
+        frames(),
+        scan.grid,
+        frames=scan.frames,
+        frame_time_ms=acquisition.frame_time_ms,
+        annotations=annotations,
+    )
     near = Segmentation(labels.labels[:, *box], grid, labels.frame_time_ms)
     return Series(np.stack(kept), grid, acquisition).standard(), near.standard()
 
@@ -206,22 +231,20 @@ def _write_results(
         weight_kg=body[1] or acquisition.weight_kg,
     )
     quality = assess(segmentation, function, doubt=labels.doubt, known=labels.findings)
-    regional = None
-    if options.regional or options.strain:
-        regional = measure_regional(series.pixels, near, function, strain=options.strain)
+    regional = measure_regional(series.pixels, near, function, strain=options.strain)
     bundled = (provenance["model"] or {}).get("name") == "bundled"
     metrics = {
         "format_version": FORMAT_VERSION,
         "quality": quality.verdict,
         "quality_findings": [asdict(finding) for finding in quality.findings],
         **function.values,
-        **(regional.values if regional else {}),
+        **regional.values,
         "ed_frame": function.ed_frame,
         "es_frame": function.es_frame,
         "frames": scan.frames,
         "frame_time_ms": acquisition.frame_time_ms,
         "respiratory_bin": chosen if scan.bins > 1 else None,
-        "notes": [*acquisition.notes, *(regional.remarks if regional else ())],
+        "notes": [*acquisition.notes, *regional.remarks],
         "conventions": [*CONVENTIONS, *[BUNDLED_CONVENTION] * bundled],
         "provenance": provenance | {"grid": str(scan.grid)},
     }
@@ -242,12 +265,24 @@ def _write_results(
 
         write_dicom(folder / "dicom", segmentation, acquisition.dicom, metrics)
     identity = acquisition.identity if options.identify else None
-    write_report(folder / "report.html", metrics, function, views, regional=regional, meshes=preview, identity=identity)
+    write_report(
+        folder / "report.html",
+        metrics,
+        function,
+        views,
+        regional,
+        meshes=preview,
+        identity=identity,
+    )
     return metrics
 
 
 def _write_tables(
-    folder: Path, function: Function, regional: Regional | None, labels: _Labels, frame_time_ms: float | None
+    folder: Path,
+    function: Function,
+    regional: Regional,
+    labels: _Labels,
+    frame_time_ms: float | None,
 ) -> None:
     volumes = [
         {"frame": frame, "time_ms": frame_time_ms and frame * frame_time_ms}
@@ -257,8 +292,8 @@ def _write_tables(
     tables = {
         "volumes.csv": volumes,
         "respiratory_bins.csv": list(labels.other_bins) if len(labels.other_bins) > 1 else [],
-        "segments.csv": regional.segment_rows() if regional and regional.segments else [],
-        "strain.csv": regional.strain_rows() if regional else [],
+        "segments.csv": regional.segment_rows() if regional.segments else [],
+        "strain.csv": regional.strain_rows(),
     }
     for name, rows in tables.items():
         if rows:

@@ -56,11 +56,20 @@ def cohort(
     rows = {}
     for job, problem in workers.run(_analyse, jobs, output / ".logs"):
         rows[job.subject] = row = _row(job, problem)
-        progress(f"[{len(rows)}/{len(jobs)}] {job.subject}: {row['quality']}{f': {problem}' if problem else ''}")
+        progress(f"[{len(rows)}/{len(jobs)}] {job.subject}: {problem or row['quality']}")
     ordered = [rows[job.subject] for job in jobs]
-    write_rows(output / "cohort.csv", list(dict.fromkeys(key for row in ordered for key in row)), ordered)
-    ranked = sorted(ordered, key=lambda row: (ATTENTION.index(row["quality"]), -len(row["reasons"])))
-    write_page(output / "index.html", "cohort.html", rows=ranked, counts=Counter(row["quality"] for row in ranked))
+    write_rows(
+        output / "cohort.csv", list(dict.fromkeys(key for row in ordered for key in row)), ordered
+    )
+    ranked = sorted(
+        ordered, key=lambda row: (ATTENTION.index(row["quality"]), -len(row["reasons"]))
+    )
+    write_page(
+        output / "index.html",
+        "cohort.html",
+        rows=ranked,
+        counts=Counter(row["quality"] for row in ranked),
+    )
     return ordered
 
 
@@ -70,7 +79,11 @@ def _analyse(job: _Job) -> None:
 
 def _jobs(source: Path, output: Path, shared: Options) -> list[_Job]:
     if source.is_dir():
-        found = [(name, path, shared) for name, path in find_scans(source).items() if path.resolve() != output.resolve()]
+        found = [
+            (name, path, shared)
+            for name, path in find_scans(source).items()
+            if path.resolve() != output.resolve()
+        ]
     else:
         found = _from_manifest(source, shared)
     if not found:
@@ -97,7 +110,9 @@ def _from_manifest(file: Path, shared: Options) -> list[tuple[str, Path, Options
                 "weight_kg": row.number("weight_kg"),
             }
         options = replace(shared, **{key: value for key, value in own.items() if value is not None})
-        found.append((row.cells.get("subject") or case_name(row.path("image")), row.path("image"), options))
+        found.append(
+            (row.cells.get("subject") or case_name(row.path("image")), row.path("image"), options)
+        )
     return found
 
 
@@ -111,5 +126,9 @@ def _row(job: _Job, problem: str | None) -> dict[str, Any]:
         "reasons": " ".join(finding["reason"] for finding in metrics["quality_findings"]),
         "report": f"{job.output.name}/report.html",
         "labels": "model" if metrics["provenance"]["model"] else "user",
-        **{key: value for key, value in metrics.items() if not isinstance(value, list | dict | str) and key != "format_version"},
+        **{
+            key: value
+            for key, value in metrics.items()
+            if not isinstance(value, list | dict | str) and key != "format_version"
+        },
     }

@@ -21,7 +21,7 @@ _KEY = "written_sha256"
 def _checksum(frames: Iterable[np.ndarray]) -> str:
     total = hashlib.sha256()
     for frame in frames:
-        total.update(np.ascontiguousarray(frame, np.uint8))
+        total.update(np.ascontiguousarray(frame, np.uint8).data)
     return total.hexdigest()
 
 

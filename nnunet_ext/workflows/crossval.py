@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nnunet_ext.conversion.dataset import KEY, Case, find_dataset, link_or_copy, nnunet_folder, read_cases
+from nnunet_ext.conversion.dataset import (
+    KEY,
+    Case,
+    find_dataset,
+    link_or_copy,
+    nnunet_folder,
+    read_cases,
+)
 from nnunet_ext.errors import InputError
 from nnunet_ext.files import atomic, digest, file_name, read_json, remove, write_json
 from nnunet_ext.hardware import has_gpu, usable_cores
@@ -20,7 +27,10 @@ if TYPE_CHECKING:
     from nnunet_ext.evaluation.tables import Evaluation
 
 # By kind of dataset: the configuration, the trainer, and what its plans' names start with.
-_DEFAULTS = {"cine": ("2d", "nnUNetTrainerOFNet", "OFNet"), "free-running": ("3d_fullres", "nnUNetTrainerFreeRunning", "FreeRunning")}
+_DEFAULTS = {
+    "cine": ("2d", "nnUNetTrainerOFNet", "OFNet"),
+    "free-running": ("3d_fullres", "nnUNetTrainerFreeRunning", "FreeRunning"),
+}
 
 
 @dataclass(frozen=True)
@@ -36,7 +46,11 @@ class _Fold:
 
     @property
     def model(self) -> Path:
-        return nnunet_folder("nnUNet_results") / self.dataset.name / f"{self.trainer}__{self.plans}__{self.configuration}"
+        return (
+            nnunet_folder("nnUNet_results")
+            / self.dataset.name
+            / f"{self.trainer}__{self.plans}__{self.configuration}"
+        )
 
     @property
     def predictions(self) -> Path:
@@ -60,7 +74,10 @@ def crossval(
     output, cases = Path(output).absolute(), {case.case: case for case in read_cases(dataset)}
     configuration, trainer, family = _DEFAULTS[read_json(dataset / "dataset.json")[KEY]["kind"]]
     trainers = list(dict.fromkeys(trainers)) or [trainer]
-    sizes = {{"quick": "Small", "bundled": "Small", "paper": "Paper"}.get(name.rpartition("_")[2], "") for name in trainers}
+    sizes = {
+        {"quick": "Small", "bundled": "Small", "paper": "Paper"}.get(name.rpartition("_")[2], "")
+        for name in trainers
+    }
     if plans is None and len(sizes) > 1:
         raise InputError("these trainers go with different plans. Name the plans with -p.")
     plans = plans or f"{family}{sizes.pop()}Plans"
@@ -71,7 +88,16 @@ def crossval(
     _preprocess(dataset_id, dataset, configuration, plans, family, output, progress)
     # A cine dataset has no test folds. Its validation folds serve, since they choose nothing.
     jobs = [
-        _Fold(dataset.absolute(), configuration, name, plans, number, tuple(cases[c] for c in split.get("test", split["val"])), device, output)
+        _Fold(
+            dataset.absolute(),
+            configuration,
+            name,
+            plans,
+            number,
+            tuple(cases[c] for c in split.get("test", split["val"])),
+            device,
+            output,
+        )
         for name in trainers
         for number, split in enumerate(splits)
         if not folds or str(number) in map(str, folds)
@@ -87,16 +113,35 @@ def crossval(
     tested = {case.case: case for job in jobs for case in job.tested}
     _gather(output / "reference", [case.labels(dataset) for case in tested.values()])
     for name in trainers:
-        files = [job.predictions / f"{case.case}.nii.gz" for job in jobs if job.trainer == name for case in job.tested]
+        files = [
+            job.predictions / f"{case.case}.nii.gz"
+            for job in jobs
+            if job.trainer == name
+            for case in job.tested
+        ]
         _gather(output / "predictions" / name, files)
-    facts = {c.subject: {"subject": file_name(c.subject), "cohort": c.cohort, "healthy": c.healthy} for c in tested.values()}
+    facts = {
+        c.subject: {"subject": file_name(c.subject), "cohort": c.cohort, "healthy": c.healthy}
+        for c in tested.values()
+    }
     write_rows(output / "subjects.csv", ("subject", "cohort", "healthy"), facts.values())
-    methods = {name.removeprefix("nnUNetTrainer") or name: output / "predictions" / name for name in trainers}
-    return evaluate(output / "reference", methods, output / "evaluation", subjects=output / "subjects.csv")
+    methods = {
+        name.removeprefix("nnUNetTrainer") or name: output / "predictions" / name
+        for name in trainers
+    }
+    return evaluate(
+        output / "reference", methods, output / "evaluation", subjects=output / "subjects.csv"
+    )
 
 
 def _preprocess(
-    dataset_id: int, dataset: Path, configuration: str, plans: str, family: str, output: Path, progress: Callable[[str], None]
+    dataset_id: int,
+    dataset: Path,
+    configuration: str,
+    plans: str,
+    family: str,
+    output: Path,
+    progress: Callable[[str], None],
 ) -> None:
     folder = nnunet_folder("nnUNet_preprocessed") / dataset.name
     commands: list[list[object]] = []
@@ -104,18 +149,27 @@ def _preprocess(
         planner = f"{family}Planner{plans.removeprefix(family).removesuffix('Plans')}"
         if planner not in NAMES["planner"]:
             raise InputError(f"{folder / plans}.json does not exist. Plan the dataset first.")
-        commands.append(["nnUNetv2_plan_and_preprocess", "-pl", planner, "-npfp", min(usable_cores(), 8)])
+        commands.append(
+            ["nnUNetv2_plan_and_preprocess", "-pl", planner, "-npfp", min(usable_cores(), 8)]
+        )
     elif not _is_preprocessed(dataset, folder, plans, configuration):
         commands.append(["nnUNetv2_preprocess", "-plans_name", plans])
     for command in commands:
         progress(f"Preprocessing for {plans}")
-        run_stock([*command, "-d", dataset_id, "-c", configuration, "-np", min(usable_cores(), 4)], output / "logs" / "preprocess.log")
+        run_stock(
+            [*command, "-d", dataset_id, "-c", configuration, "-np", min(usable_cores(), 4)],
+            output / "logs" / "preprocess.log",
+        )
 
 
 def _is_preprocessed(dataset: Path, folder: Path, plans: str, configuration: str) -> bool:
-    data = folder / read_json(folder / f"{plans}.json")["configurations"][configuration]["data_identifier"]
+    data = (
+        folder
+        / read_json(folder / f"{plans}.json")["configurations"][configuration]["data_identifier"]
+    )
     return all(
-        (data / f"{case.case}.pkl").exists() and (folder / "gt_segmentations" / f"{case.case}.nii.gz").exists()
+        (data / f"{case.case}.pkl").exists()
+        and (folder / "gt_segmentations" / f"{case.case}.nii.gz").exists()
         for case in read_cases(dataset)
         if case.fold is not None
     )
@@ -125,20 +179,43 @@ def _run(fold: _Fold) -> None:
     results = fold.model / f"fold_{fold.number}"
     if not (results / CHECKPOINT).exists():
         device = "cuda" if has_gpu(fold.device) else "cpu"
-        command = ["nnUNetv2_train", fold.dataset.name, fold.configuration, fold.number, "-tr", fold.trainer, "-p", fold.plans]
-        environment = {"CUDA_VISIBLE_DEVICES": fold.device.partition(":")[2]} if ":" in fold.device else {}
-        run_stock([*command, "--c", "-device", device], fold.output / "logs" / f"{fold.trainer}_fold_{fold.number}.log", environment)
+        command = [
+            "nnUNetv2_train",
+            fold.dataset.name,
+            fold.configuration,
+            fold.number,
+            "-tr",
+            fold.trainer,
+            "-p",
+            fold.plans,
+        ]
+        environment = (
+            {"CUDA_VISIBLE_DEVICES": fold.device.partition(":")[2]} if ":" in fold.device else {}
+        )
+        run_stock(
+            [*command, "--c", "-device", device],
+            fold.output / "logs" / f"{fold.trainer}_fold_{fold.number}.log",
+            environment,
+        )
     if not (results / TRAINING_SUBJECTS_FILE).exists():
-        raise InputError(f"{results} does not record its training subjects; use one of our trainers.")
-    if seen := {file_name(case.subject) for case in fold.tested} & set(read_json(results / TRAINING_SUBJECTS_FILE)):
-        raise InputError(f"{results} was trained on {min(seen)}, which it would be tested on. Remove it.")
+        raise InputError(
+            f"{results} does not record its training subjects; use one of our trainers."
+        )
+    if seen := {file_name(case.subject) for case in fold.tested} & set(
+        read_json(results / TRAINING_SUBJECTS_FILE)
+    ):
+        raise InputError(
+            f"{results} was trained on {min(seen)}, which it would be tested on. Remove it."
+        )
 
     folder, record = ModelFolder.find(fold.model, [fold.number]), fold.predictions / "source.json"
     source = [folder.sha256, digest(*(case.image(fold.dataset) for case in fold.tested))]
     if not record.exists() or read_json(record) != source:
         remove(fold.predictions)
         write_json(record, source)
-    if missing := [case for case in fold.tested if not (fold.predictions / f"{case.case}.nii.gz").exists()]:
+    if missing := [
+        case for case in fold.tested if not (fold.predictions / f"{case.case}.nii.gz").exists()
+    ]:
         from nnunet_ext.imaging.io import open_scan
         from nnunet_ext.inference.model import load_model
         from nnunet_ext.inference.predict import predict_scan
@@ -147,7 +224,12 @@ def _run(fold: _Fold) -> None:
         for case in missing:
             image = case.image(fold.dataset)
             # The dataset's images are already turned as the model wants them.
-            predict_scan(model, image, fold.predictions / f"{case.case}.nii.gz", axes=open_scan(image).grid.directions)
+            predict_scan(
+                model,
+                image,
+                fold.predictions / f"{case.case}.nii.gz",
+                axes=open_scan(image).grid.directions,
+            )
 
 
 def _gather(folder: Path, files: list[Path]) -> None:

@@ -37,8 +37,20 @@ class _Recipe:
 
 
 _RECIPES = {
-    "cine": _Recipe("OFNetPlannerSmall", "OFNetSmallPlans", "2d", "nnUNetTrainerOFNet_quick", {"num_epochs": 2, "num_iterations_per_epoch": 50}),
-    "free-running": _Recipe("FreeRunningPlannerSmall", "FreeRunningSmallPlans", "3d_fullres", "nnUNetTrainerFreeRunning_quick", {"num_epochs": 5}),
+    "cine": _Recipe(
+        "OFNetPlannerSmall",
+        "OFNetSmallPlans",
+        "2d",
+        "nnUNetTrainerOFNet_quick",
+        {"num_epochs": 2, "num_iterations_per_epoch": 50},
+    ),
+    "free-running": _Recipe(
+        "FreeRunningPlannerSmall",
+        "FreeRunningSmallPlans",
+        "3d_fullres",
+        "nnUNetTrainerFreeRunning_quick",
+        {"num_epochs": 5},
+    ),
 }
 
 
@@ -50,8 +62,13 @@ class Demo:
     report: Path
 
 
-def demo(kind: str = "cine", output: Path | str = "demo", *, progress: Callable[[str], None] = lambda line: None) -> Demo:
-    """Convert, plan, train, predict and report in ``output``, which an earlier demo's files leave."""
+def demo(
+    kind: str = "cine",
+    output: Path | str = "demo",
+    *,
+    progress: Callable[[str], None] = lambda line: None,
+) -> Demo:
+    """Convert, plan, train, predict and report in ``output``, replacing an earlier demo."""
     if kind not in KINDS:
         raise InputError(f"unknown demo {kind!r}; expected {' or '.join(KINDS)}.")
     folder, recipe = Path(output).absolute(), _RECIPES[kind]
@@ -65,12 +82,19 @@ def demo(kind: str = "cine", output: Path | str = "demo", *, progress: Callable[
 
     def stock(line: str) -> None:
         progress(f"$ {line}")
-        run_stock(list(shlex.split(line)), folder / "nnunet.log", {"nnUNet_def_n_proc": "1"} | ({"nnUNet_n_proc_DA": "1"} if device == "cpu" else {}))
+        run_stock(
+            list(shlex.split(line)),
+            folder / "nnunet.log",
+            {"nnUNet_def_n_proc": "1"} | ({"nnUNet_n_proc_DA": "1"} if device == "cpu" else {}),
+        )
 
     with _nnunet_folders(folder):
         progress("All data in this demo is synthetic: a beating-heart phantom, not a patient.")
         dataset = _convert(kind, folder / "phantoms", progress)
-        stock(f"nnUNetv2_plan_and_preprocess -d {DATASET_ID} -pl {recipe.planner} -c {recipe.configuration} -npfp 1 -np 1")
+        stock(
+            f"nnUNetv2_plan_and_preprocess -d {DATASET_ID} -pl {recipe.planner} "
+            f"-c {recipe.configuration} -npfp 1 -np 1"
+        )
         plans_file = folder / "nnUNet_preprocessed" / dataset / f"{recipe.plans}.json"
         plans = read_json(plans_file)
         plans["configurations"][recipe.configuration]["schedule"] = recipe.schedule
@@ -85,15 +109,29 @@ def demo(kind: str = "cine", output: Path | str = "demo", *, progress: Callable[
         write_series(image, series)
         predicted = folder / "result" / "segmentation.nii.gz"
         if kind == "cine":
-            paths = f"-i {shlex.quote(str(image.parent))} -o {shlex.quote(str(folder / 'predicted'))}"
-            stock(f"nnUNetv2_predict {paths} -d {DATASET_ID} -c 2d -f 0 {names} --disable_tta -npp 0 -nps 0")
+            paths = (
+                f"-i {shlex.quote(str(image.parent))} -o {shlex.quote(str(folder / 'predicted'))}"
+            )
+            stock(
+                f"nnUNetv2_predict {paths} -d {DATASET_ID} -c 2d -f 0 {names} "
+                "--disable_tta -npp 0 -nps 0"
+            )
             predicted = folder / "predicted" / "phantom.nii.gz"
-    model = folder / "nnUNet_results" / dataset / f"{recipe.trainer}__{recipe.plans}__{recipe.configuration}"
+    model = (
+        folder
+        / "nnUNet_results"
+        / dataset
+        / f"{recipe.trainer}__{recipe.plans}__{recipe.configuration}"
+    )
     progress(f"$ nnunet-ext analyze {image} -o {folder / 'result'} -m {model}")
     metrics = analyze(image, folder / "result", model_folder=model)
     found = read_segmentation(predicted).on(grid).labels
-    scores = {name: dice(found == label, truth.labels == label) for name, label in STRUCTURES.items()}
-    return Demo(metrics, scores, 100 * unseen.heart.ejection_fraction, folder / "result" / "report.html")
+    scores = {
+        name: dice(found == label, truth.labels == label) for name, label in STRUCTURES.items()
+    }
+    return Demo(
+        metrics, scores, 100 * unseen.heart.ejection_fraction, folder / "result" / "report.html"
+    )
 
 
 def _convert(kind: str, folder: Path, progress: Callable[[str], None]) -> str:

@@ -16,7 +16,19 @@ if TYPE_CHECKING:
     from nnunet_ext.evaluation.tables import Evaluation
 
 SUBJECTS_PER_WORKER = 12  # fewer do not repay a worker's start
-TABLES = ("cases", "slices", "clinical", "curves", "areas", "roughness", "summary", "slice_summary", "agreement", "consistency", "comparisons")
+TABLES = (
+    "cases",
+    "slices",
+    "clinical",
+    "curves",
+    "areas",
+    "roughness",
+    "summary",
+    "slice_summary",
+    "agreement",
+    "consistency",
+    "comparisons",
+)
 
 
 def evaluate(
@@ -32,16 +44,28 @@ def evaluate(
     model_folder: Path | str | None = None,
     figures: bool = True,
 ) -> "Evaluation":
-    """Score one folder of predictions, or several by name, and write the results into ``output``."""
-    named = predictions if isinstance(predictions, Mapping) else {Path(predictions).absolute().name: predictions}
-    methods = {f"{name} (predicted)" if name == REFERENCE else name: Path(folder) for name, folder in named.items()}
+    """Score one folder of predictions, or several by name, into the folder ``output``."""
+    named = (
+        predictions
+        if isinstance(predictions, Mapping)
+        else {Path(predictions).absolute().name: predictions}
+    )
+    methods = {
+        f"{name} (predicted)" if name == REFERENCE else name: Path(folder)
+        for name, folder in named.items()
+    }
     found, remarks = pair(Path(reference), methods, Path(subjects) if subjects else None)
-    score, count = Scoring(reference_map, prediction_map, clinical_only), min(usable_cores(), len(found) // SUBJECTS_PER_WORKER)
+    score, count = (
+        Scoring(reference_map, prediction_map, clinical_only),
+        min(usable_cores(), len(found) // SUBJECTS_PER_WORKER),
+    )
     rows: Iterable = map(score, found)
     if count > 1:
         from loky import get_reusable_executor
 
-        rows = get_reusable_executor(count, env={"OMP_NUM_THREADS": "1"}).map(score, found, chunksize=2)
+        rows = get_reusable_executor(count, env={"OMP_NUM_THREADS": "1"}).map(
+            score, found, chunksize=2
+        )
 
     from nnunet_ext.evaluation.tables import Evaluation
     from nnunet_ext.reporting.evaluation_report import write_evaluation_report
@@ -49,7 +73,9 @@ def evaluate(
 
     evaluation = Evaluation.of(rows, list(methods), remarks)
     if not evaluation.rows:
-        raise InputError(f"{reference} has nothing to score: its labels are empty, or give no volumes.")
+        raise InputError(
+            f"{reference} has nothing to score: its labels are empty, or give no volumes."
+        )
     tables = evaluation.tables
     with staged(Path(output), last="report.html") as scratch:
         for name, table in tables.items():
@@ -61,7 +87,9 @@ def evaluate(
             from nnunet_ext.inference.model_folder import ModelFolder
             from nnunet_ext.reporting.network_figures import draw_network_figures
 
-            drawn |= draw_network_figures(open_scan(image), load_model(ModelFolder.find(model_folder)), scratch / "figures")
+            drawn |= draw_network_figures(
+                open_scan(image), load_model(ModelFolder.find(model_folder)), scratch / "figures"
+            )
         write_evaluation_report(scratch / "report.html", evaluation, drawn)
     for name in set(TABLES) - set(tables):  # from an earlier evaluation
         remove(Path(output, f"{name}.csv"))

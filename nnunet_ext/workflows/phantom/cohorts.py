@@ -20,7 +20,9 @@ def key_slices_only(truth: Segmentation, frames: Iterable[int]) -> Segmentation:
     sparse = np.zeros_like(truth.labels)
     for frame in frames:
         used = np.flatnonzero(truth.labels[frame].any(axis=(1, 2)))
-        kept = np.linspace(used[0], used[-1], round(KEY_SLICE_SHARE * len(used))).round().astype(int)
+        kept = (
+            np.linspace(used[0], used[-1], round(KEY_SLICE_SHARE * len(used))).round().astype(int)
+        )
         sparse[frame, kept] = truth.labels[frame, kept]
     return replace(truth, labels=sparse)
 
@@ -37,12 +39,16 @@ def write_cohort(
     contrasts: tuple[str, ...] = tuple(CONTRASTS),
     dense: bool = True,
 ) -> Path:
-    """Write ``images/``, ``labels/`` and ``manifest.csv``. Labels cover ED and ES unless ``dense``."""
+    """Write ``images/``, ``labels/`` and ``manifest.csv``. Only ED and ES, unless ``dense``."""
     rows = []
     for index, seed in enumerate(seeds):
         contrast, name = contrasts[index % len(contrasts)], f"phantom{seed:03d}"
         subject = Phantom(seed, contrast=contrast, healthy=index % 3 < 2, noise=noise)
-        grid = subject.isotropic_grid(size, voxel_mm) if isotropic else subject.cine_grid(12, size, voxel_mm)
+        grid = (
+            subject.isotropic_grid(size, voxel_mm)
+            if isotropic
+            else subject.cine_grid(12, size, voxel_mm)
+        )
         series, labels = subject.render(grid, frames)
         ed, es = 0, round(END_SYSTOLE * frames)
         if not dense:
@@ -50,7 +56,13 @@ def write_cohort(
         files = {"image": f"images/{name}.nii.gz", "labels": f"labels/{name}.nii.gz"}
         write_series(folder / files["image"], series)
         write_segmentation(folder / files["labels"], labels)
-        facts = {"cohort": contrast, "healthy": subject.healthy, "ed": ed, "es": es, "label_map": "lv=1 myo=2 rv=3"}
+        facts = {
+            "cohort": contrast,
+            "healthy": subject.healthy,
+            "ed": ed,
+            "es": es,
+            "label_map": "lv=1 myo=2 rv=3",
+        }
         rows.append({"subject": name, **files, **facts})
     write_rows(folder / "manifest.csv", list(rows[0]), rows)
     return folder / "manifest.csv"

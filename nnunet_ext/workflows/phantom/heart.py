@@ -91,7 +91,7 @@ class Heart:
         return int((self.labels(self.to_diastole(points, phase)) == RV).sum()) * step_mm**3 / 1000
 
     def surfaces(self, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Signed distances to the endocardium, the epicardium and the RV's hull, at end-diastole."""
+        """Signed distances to the endocardium, the epicardium and the RV's hull at ED."""
         radius, length = self.outer_mm
         rv_radii = (1.2 * radius * self.rv_size, 1.25 * radius * self.rv_size, 0.88 * length)
         return (

@@ -46,9 +46,13 @@ class Phantom:
 
     @cached_property
     def heart(self) -> Heart:
-        return self._heart or Heart.random(np.random.default_rng([self.seed, 1]), healthy=self.healthy)
+        return self._heart or Heart.random(
+            np.random.default_rng([self.seed, 1]), healthy=self.healthy
+        )
 
-    def _grid(self, axes: np.ndarray, shape: tuple[int, ...], spacing_mm: tuple[float, ...]) -> Grid:
+    def _grid(
+        self, axes: np.ndarray, shape: tuple[int, ...], spacing_mm: tuple[float, ...]
+    ) -> Grid:
         return Grid.centred(shape, axes * np.c_[list(spacing_mm)], np.zeros(3))
 
     def cine_grid(
@@ -60,7 +64,9 @@ class Phantom:
     def four_chamber_grid(self, size: int = 128, pixel_mm: float = 1.6) -> Grid:
         return self._grid(self.axes[[1, 0, 2]], (1, size, size), (6.0, pixel_mm, pixel_mm))
 
-    def isotropic_grid(self, size: int = 96, voxel_mm: float = 2.0, *, aligned: bool = False) -> Grid:
+    def isotropic_grid(
+        self, size: int = 96, voxel_mm: float = 2.0, *, aligned: bool = False
+    ) -> Grid:
         """A cube along the scanner's axes, as a free-running scan is, or along the heart's."""
         return self._grid(self.axes if aligned else np.eye(3)[::-1], (size,) * 3, (voxel_mm,) * 3)
 
@@ -91,11 +97,15 @@ class Phantom:
         for frame in range(frames):
             tissue = [self.heart.to_diastole(layer, frame / frames) for layer in layers]
             labels[frame] = self.heart.labels(tissue[0])
-            signal = (torch.stack([self._signal(each) for each in tissue]).mean(dim=0) * coil).numpy()
+            signal = (
+                torch.stack([self._signal(each) for each in tissue]).mean(dim=0) * coil
+            ).numpy()
             real, imaginary = self.noise * rng.standard_normal((2, *grid.shape), dtype=np.float32)
             pixels[frame] = 1000 * np.hypot(signal + real, imaginary)
         frame_time_ms = CYCLE_MS / frames if frames > 2 else None
-        return Series(pixels, grid, Acquisition(frame_time_ms)), Segmentation(labels, grid, frame_time_ms)
+        return Series(pixels, grid, Acquisition(frame_time_ms)), Segmentation(
+            labels, grid, frame_time_ms
+        )
 
     def displacement(self, grid: Grid, start: float, stop: float) -> np.ndarray:
         """How the tissue at each voxel moves between two phases: ``(3, z, y, x)``, in voxels."""

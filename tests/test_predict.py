@@ -1,0 +1,227 @@
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pytest
+import torch
+from conftest import command
+from dynamic_network_architectures.architectures.unet import PlainConvUNet
+from nnunetv2.imageio.nibabel_reader_writer import NibabelIO
+from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
+
+from nnunet_ext.evaluation.overlap import dice
+from nnunet_ext.imaging.components import keep_largest
+from nnunet_ext.imaging.geometry import Grid
+from nnunet_ext.imaging.io import read_segmentation, write_series
+from nnunet_ext.imaging.labels import LV, MYO, RV
+from nnunet_ext.imaging.series import Scan
+from nnunet_ext.inference.bundled import BUNDLED_MODEL
+from nnunet_ext.inference.model import load_model
+from nnunet_ext.inference.segment import segment
+
+
+def labels_of(series):
+    return segment(load_model(), Scan.in_memory(series.pixels, series.grid, series.acquisition))[
+        0
+    ].labels
+
+
+def test_stock_command_runs_the_bundled_model_and_agrees_with_ours(cine, cli, tmp_path):
+    box = slice(4, 8), slice(0, 68), slice(0, 72)
+    write_series(
+        tmp_path / "in/a_0000.nii.gz",
+        replace(cine[0], pixels=cine[0].pixels[::2, *box], grid=cine[0].grid.cropped(box)),
+    )
+    options = "-f", "all", "-device", "cpu", "-npp", 1, "-nps", 1
+    command(
+        "nnUNetv2_predict_from_modelfolder",
+        "-i",
+        tmp_path / "in",
+        "-o",
+        tmp_path / "stock",
+        "-m",
+        BUNDLED_MODEL,
+        *options,
+    ).ok()
+    cli("predict", "-i", tmp_path / "in", "-o", tmp_path / "ours", "--tta").ok()
+    stock, ours = (
+        read_segmentation(tmp_path / name / "a.nii.gz").labels for name in ("stock", "ours")
+    )
+    assert min(dice(ours == label, stock == label) for label in (LV, MYO, RV)) > 0.98
+
+
+def test_a_heart_off_centre_and_wider_than_a_patch_is_whole(cine):
+    series, truth = cine
+    margins = (0, 0), (0, 0), (0, 70), (70, 0)
+    pixels, labels = (np.pad(each[[0]], margins) for each in (series.pixels, truth.labels))
+    grid = Grid.from_steps(
+        pixels.shape[1:], series.grid.steps_mm * [[1], [1.5], [1.5]], np.zeros(3)
+    )
+    found = labels_of(replace(series, pixels=pixels, grid=grid))
+    assert np.ptp(np.nonzero(labels)[3]) * 3 > 144
+    assert dice(found[:, 4:9] > 0, labels[:, 4:9] > 0) > 0.85
+
+
+def test_the_box_grows_when_the_first_look_saw_only_part(cine, monkeypatch):
+    margins = (0, 0), (0, 0), (20, 20), (20, 20)
+    pixels = np.pad(cine[0].pixels[[0]], margins)
+    series = replace(cine[0], pixels=pixels, grid=Grid(pixels.shape[1:], cine[0].grid.affine))
+    expected = labels_of(series)
+    monkeypatch.setattr(
+        "nnunet_ext.inference.cine._scout", lambda *_: (slice(20, 24), slice(20, 24))
+    )
+    assert dice(labels_of(series) > 0, expected > 0) > 0.97
+
+
+def test_largest_component_keeps_a_wall_that_narrows_between_thick_slices():
+    y, x = np.indices((40, 40)) - 20
+    radius = np.hypot(y, x)
+    labels = np.array([(radius < r) * MYO - (radius < r - 3) for r in (8, 17, 18)], dtype=np.uint8)
+    expected = labels.copy()
+    labels[0, 0, 0], labels[0, 0, 39] = MYO, LV
+    np.testing.assert_array_equal(keep_largest(labels, thick_slices=True), expected)
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_code_in_a_checkpoint_is_not_run(cine_files, cli, tmp_path):
+    model = shutil.copytree(BUNDLED_MODEL, tmp_path / "model")
+    torch.save({"network_weights": Trap(tmp_path / "ran")}, model / "fold_all/checkpoint_final.pth")
+    cli("predict", "-i", cine_files[0], "-o", tmp_path / "out", "-m", model).refused("code")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_folds_devices_and_outputs(cine, cli, tmp_path):
+    model = shutil.copytree(BUNDLED_MODEL, tmp_path / "model")
+    for fold in (0, 1):
+        shutil.copytree(model / "fold_all", model / f"fold_{fold}")
+    write_series(tmp_path / "in/a.nii.gz", replace(cine[0], pixels=cine[0].pixels[:1]))
+    arguments = "predict", "-i", tmp_path / "in", "-m", model, "-o"
+    assert "fold 0 1," in cli(*arguments, tmp_path / "two", "-f", 0, 1).ok()
+    cli(*arguments, tmp_path / "one", "-f", "all").ok()
+    assert (tmp_path / "one/a.nii.gz").read_bytes() == (tmp_path / "two/a.nii.gz").read_bytes()
+    assert nib.load(tmp_path / "one/a.nii.gz").shape == (72, 68, 12)
+    cli(*arguments, tmp_path / "out", "-f", 3).refused("fold_3")
+    cli(*arguments, tmp_path / "out", "-device", "cuda:99").refused("cuda:99")
+    cli(*arguments, tmp_path / "in").refused("would be replaced")
+
+
+def stock_model(folder, patch, spacing, names):
+    """A plain U-net, wired by hand to sort voxels by their normalised brightness."""
+    rank = len(patch)
+    sizes = {
+        "n_stages": 2,
+        "features_per_stage": [2, 2],
+        "kernel_sizes": [[3] * rank] * 2,
+        "strides": [[1] * rank, [2] * rank],
+    }
+    sizes |= {"n_conv_per_stage": [1, 1], "n_conv_per_stage_decoder": [1], "conv_bias": True}
+    network = PlainConvUNet(1, conv_op=getattr(torch.nn, f"Conv{rank}d"), num_classes=4, **sizes)
+    for parameter in network.parameters():
+        parameter.detach().zero_()
+    network.encoder.stages[0][0].convs[0].conv.weight.detach()[0].fill_(3.0**-rank)
+    network.decoder.stages[0].convs[0].conv.weight.detach()[0, 2].fill_(3.0**-rank)
+    network.decoder.seg_layers[0].weight.detach()[:, 0] = torch.arange(4.0).view(4, *[1] * rank)
+    network.decoder.seg_layers[0].bias.detach()[:] = torch.tensor([0, -0.2, -1.2, -3.0])
+    resampling = {
+        f"resampling_fn_{kind}{suffix}": value
+        for kind, order in (("data", 3), ("seg", 1), ("probabilities", 1))
+        for suffix, value in (
+            ("", "resample_data_or_seg_to_shape"),
+            (
+                "_kwargs",
+                {"is_seg": kind == "seg", "order": order, "order_z": 0, "force_separate_z": None},
+            ),
+        )
+    }
+    architecture = {
+        "network_class_name": "dynamic_network_architectures.architectures.unet.PlainConvUNet",
+        "arch_kwargs": sizes | {"conv_op": f"torch.nn.modules.conv.Conv{rank}d"},
+        "_kw_requires_import": ["conv_op"],
+    }
+    configuration = resampling | {
+        "architecture": architecture,
+        "patch_size": patch,
+        "spacing": spacing,
+        "preprocessor_name": "DefaultPreprocessor",
+    }
+    configuration |= {
+        "normalization_schemes": ["ZScoreNormalization"],
+        "use_mask_for_norm": [False],
+    }
+    plans = {
+        "configurations": {"c": configuration},
+        "image_reader_writer": "NibabelIO",
+        "transpose_forward": [0, 2, 1],
+        "transpose_backward": [0, 2, 1],
+    }
+    plans |= {
+        "original_median_spacing_after_transp": [10, 2, 2],
+        "foreground_intensity_properties_per_channel": {"0": {}},
+    }
+    (folder / "fold_0").mkdir(parents=True)
+    (folder / "plans.json").write_text(json.dumps(plans))
+    (folder / "dataset.json").write_text(
+        json.dumps(
+            {"labels": dict(zip(names, range(4), strict=True)), "channel_names": {"0": "MR"}}
+        )
+    )
+    checkpoint = {
+        "network_weights": network.state_dict(),
+        "trainer_name": "nnUNetTrainer",
+        "init_args": {"configuration": "c"},
+    }
+    torch.save(checkpoint, folder / "fold_0/checkpoint_final.pth")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("patch", "spacing"), [([48, 48], [1.7, 1.7]), ([8, 48, 48], [7, 2.4, 2.4])], ids=["2d", "3d"]
+)
+def test_stock_models_give_what_stock_nnunet_gives(patch, spacing, cine, cli, tmp_path):
+    model = stock_model(tmp_path / "model", patch, spacing, ["background", "dim", "mid", "bright"])
+    write_series(tmp_path / "a.nii.gz", replace(cine[0], pixels=cine[0].pixels[[0, 4]]))
+    cli("predict", "-i", tmp_path / "a.nii.gz", "-o", tmp_path / "ours", "-m", model).ok()
+    ours = read_segmentation(tmp_path / "ours/a.nii.gz").labels
+
+    cli("split", tmp_path / "a.nii.gz", "-o", tmp_path / "phases").ok()
+    predictor = nnUNetPredictor(use_mirroring=False, device=torch.device("cpu"), allow_tqdm=False)
+    predictor.initialize_from_trained_model_folder(str(model), [0])
+    for file in (tmp_path / "phases").iterdir():
+        image, properties = NibabelIO().read_images([str(file)])
+        NibabelIO().write_seg(
+            predictor.predict_single_npy_array(image, properties),
+            str(tmp_path / file.name.replace("_0000", "")),
+            properties,
+        )
+    cli("merge", tmp_path, "--image", tmp_path / "a.nii.gz", "-o", tmp_path / "stock.nii.gz").ok()
+    stock = read_segmentation(tmp_path / "stock.nii.gz").labels
+    assert min(dice(ours == label, stock == label) for label in (1, 3)) > 0.98
+    cli("analyze", tmp_path / "a.nii.gz", "-o", tmp_path / "out", "-m", model).refused(
+        "dim, mid, bright"
+    )
+
+
+def test_a_stock_model_in_acdc_order_is_translated_and_5d_goes_bin_by_bin(cine, cli, tmp_path):
+    model = stock_model(tmp_path / "model", [80, 80], [2, 2], ["background", "RV", "MLV", "LVC"])
+    pixels = np.stack([cine[0].pixels[:3], cine[0].pixels[3:6]])
+    nib.save(nib.Nifti1Image(pixels.T, cine[0].grid.affine), tmp_path / "a.nii")
+    for name, options in (("all", []), ("one", ["--bin", 1])):
+        assert (
+            "our order"
+            in cli(
+                "predict", "-i", tmp_path / "a.nii", "-o", tmp_path / name, "-m", model, *options
+            ).ok()
+        )
+    every, one = (nib.load(tmp_path / name / "a.nii.gz").get_fdata().T for name in ("all", "one"))
+    np.testing.assert_array_equal(every[1], one)
+    assert pixels[every == LV].mean() > pixels[every == RV].mean()

@@ -1,0 +1,60 @@
+import csv
+
+import pytest
+
+from nnunet_ext.errors import InputError
+from nnunet_ext.imaging.info_cfg import read_info
+from nnunet_ext.tables import read_table, write_rows
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,weight_kg\na b.nii,70.5\n",
+        "\ufeffImage;Weight (kg)\r\n;\r\na b.nii;70,5\r\n",
+        "My study\n\n SCAN \tweight\tnotes\n a b.nii \t70.5\tfine\n\n",
+        'sep=,\n"weight_kg", "image",\n"70.5", "a b.nii",\n',
+    ],
+)
+def test_table_as_people_save_it(text, tmp_path):
+    (tmp_path / "t.csv").write_bytes(text.encode())
+    (row,) = read_table(tmp_path / "t.csv", ["image"], ["weight_kg"])
+    assert (row.path("image"), row.number("weight_kg")) == (tmp_path / "a b.nii", 70.5)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"picture\na\n", "no header line"),
+        (b"image,weight\na,heavy\n", "line 2"),
+        (b"image,weight\na,70,5\n", "more cells"),
+        (b"image,image\na,b\n", "two columns"),
+        ("image\na\n".encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_ambiguous_table_is_refused(content, words, tmp_path):
+    (tmp_path / "t.csv").write_bytes(content)
+    with pytest.raises(InputError, match=words):
+        read_table(tmp_path / "t.csv", ["image"], ["weight_kg"])[0].number("weight_kg")
+
+
+@pytest.mark.parametrize(
+    "text", ["ED: 1\nHeight: 184.5\n", "\ufeffed = 01\r\n\r\nHEIGHT\t184,5 \r\n"]
+)
+def test_info_cfg_as_people_save_it(text, tmp_path):
+    (tmp_path / "INFO.CFG").write_bytes(text.encode())
+    assert [read_info(tmp_path).number(key) for key in ("ed", "height", "weight")] == [
+        1,
+        184.5,
+        None,
+    ]
+
+
+def test_text_stays_text_and_numbers_stay_numbers(tmp_path):
+    write_rows(tmp_path / "t.csv", "abcd", [{"a": "=1+1", "b": -2.5, "c": None, "d": float("nan")}])
+    assert list(csv.reader((tmp_path / "t.csv").read_text().splitlines()))[1] == [
+        "'=1+1",
+        "-2.5",
+        "",
+        "",
+    ]
