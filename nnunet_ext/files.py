@@ -5,7 +5,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def staged(folder: Path, *, last: str) -> Iterator[Path]:
-    """A scratch folder whose entries move into ``folder`` once all of them are written.
+    """A scratch folder whose files move into ``folder`` once all of them are written.
 
     The file named ``last`` marks a finished set: the old one goes first, the new one comes last.
     """
@@ -48,15 +48,28 @@ def staged(folder: Path, *, last: str) -> Iterator[Path]:
     try:
         yield scratch
         remove(folder / last)
-        for entry in sorted(scratch.iterdir(), key=lambda entry: entry.name == last):
-            if entry.is_dir():
-                remove(folder / entry.name)
-            os.replace(entry, folder / entry.name)
+        for file in sorted(walk(scratch), key=lambda file: file.name == last):
+            target = folder / file.relative_to(scratch)
+            target.parent.mkdir(exist_ok=True)
+            os.replace(file, target)
     finally:
         remove(scratch)
         if created:
             with suppress(OSError):
                 folder.rmdir()
+
+
+def check_ours(folder: Path, command: str, names: Iterable[str]) -> None:
+    """Refuse to replace any of ``names`` in a folder that ``command`` has not written to before."""
+    if not (folder / f".nnunet_ext-{command}").exists():
+        for name in names:
+            if (folder / name).exists():
+                raise InputError(f"{folder / name} is not a result of ours. Choose another output.")
+
+
+def mark_ours(folder: Path, command: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f".nnunet_ext-{command}").touch()
 
 
 def remove(path: Path) -> None:

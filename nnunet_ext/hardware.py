@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     import torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
+CPU_BATCH_VOXELS = 400_000  # more falls out of the cache
+CUDA_BYTES_PER_VOXEL = 3000  # a generous bound for a full-size network in half precision
 KEPT_BYTES = 256 * 2**20
 
 
@@ -57,3 +59,12 @@ def choose_device(name: str = "auto") -> "torch.device":
         raise InputError(f"PyTorch sees no device {name}. Pass -device cpu to run without a GPU.")
     tune_cpu()
     return torch.device(name)
+
+
+def batch_voxels(device: "torch.device") -> int:
+    """How many input voxels to work on at once: on a GPU, as many as its free memory holds."""
+    import torch
+
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] // CUDA_BYTES_PER_VOXEL
+    return CPU_BATCH_VOXELS

@@ -250,3 +250,35 @@ def test_held_out_real_scan_with_its_height_and_weight(data, tmp_path):
     found = pd.read_csv(tmp_path / "out/volumes.csv")["lv_ml"][0]
     assert found == pytest.approx(truth.counts[..., LV].sum() * truth.grid.voxel_ml, rel=0.08)
     assert metrics["body_surface_area_m2"] and metrics["lv_ef_percent"] is None
+
+
+def test_the_users_files_in_the_output_folder_survive(cine, cine_files, cli, tmp_path):
+    scan = write(tmp_path / "dicom", flat(datasets(cine[0])))
+    arguments = "analyze", scan, "-o", tmp_path, "--segmentation", cine_files[1], "--dicom-seg"
+    (tmp_path / "volumes.csv").write_text("mine")
+    cli(*arguments).refused("volumes.csv")
+    (tmp_path / "volumes.csv").unlink()
+    cli(*arguments).ok()
+    cli(*arguments[:-1]).ok()
+    assert len(list(scan.iterdir())) == 120
+
+
+@pytest.mark.parametrize("fault", ["three frames", "ignored voxel", "RV skips a slice"])
+def test_labels_that_may_hide_the_true_extremes_do_not_pass(fault, cine):
+    labels = cine[1].labels.copy()
+    if fault == "three frames":
+        labels[3:] = 0
+    elif fault == "ignored voxel":
+        labels[3:6, 0, 0, 0] = IGNORE
+    else:
+        labels[0, 6][labels[0, 6] == RV] = 0
+    faulty = replace(cine[1], labels=labels)
+    assert assess(faulty, measure_function(faulty)).verdict == "review"
+
+
+def test_prospective_gating_takes_the_heart_rate_from_the_header(cine, cine_files, tmp_path):
+    images = flat(datasets(cine[0]))
+    for image in images:
+        image.NominalInterval = 1200
+    metrics = analyze(write(tmp_path / "in", images), tmp_path / "out", segmentation=cine_files[1])
+    assert metrics["heart_rate_bpm"] == 50 and "75%" in metrics["notes"][0]

@@ -234,3 +234,15 @@ def test_real_sunnybrook(data, raw, cli):
     assert (
         series.pixels[labels.labels == LV].mean() > 2 * series.pixels[labels.labels == MYO].mean()
     )
+
+
+def test_slices_round_a_single_drawn_one_are_ignored(cine, raw, cli, tmp_path):
+    labels = cine[1].labels * (np.arange(12) == 6)[:, None, None].astype(np.uint8)
+    saved(tmp_path / "in/a", cine[0], replace(cine[1], labels=labels))
+    cli("convert", "cine", tmp_path / "in", "-d", 1, *ORDER).ok()
+    assert (converted(raw, "a")[1].labels[:, [5, 7, 11]] == IGNORE).all()
+
+
+@pytest.mark.parametrize(("with_4d", "frames"), [(True, 10), (False, 2)])
+def test_an_acdc_subjects_folder_is_a_scan(with_4d, frames, cine, tmp_path):
+    assert len(read_series(acdc(tmp_path, cine, with_4d=with_4d) / "training/patient001")) == frames

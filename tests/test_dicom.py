@@ -282,3 +282,24 @@ def test_real_studies(data, file, shape, slice_mm, frame_ms):
     assert series.pixels.shape == shape
     assert series.grid.spacing_mm[0] == pytest.approx(slice_mm, abs=0.02)
     assert series.acquisition.frame_time_ms == pytest.approx(frame_ms, abs=0.1)
+
+
+@pytest.mark.parametrize("change", ["position", "matrix"])
+def test_another_cine_over_the_stack_is_left_out_with_a_note(change, slices, series, tmp_path):
+    grid = series.grid
+    steps, start = (
+        (grid.steps_mm, 1.4) if change == "position" else (grid.steps_mm * [[1], [1.1], [1.1]], 1)
+    )
+    other = replace(series, grid=Grid.from_steps(grid.shape, steps, grid.to_patient([start, 0, 0])))
+    found = read_series(write(tmp_path, flat(slices) + flat(datasets(other, 7)[:3])))
+    assert_same(found, series)
+    assert "Left out series 7" in " ".join(found.acquisition.notes)
+
+
+def test_screen_captures_and_label_files_do_not_get_in_the_way(
+    slices, series, cine_files, tmp_path
+):
+    (capture,) = set_series(copies(slices[0][:1]), 99)
+    capture.ImageOrientationPatient = [0] * 6
+    shutil.copy(cine_files[1], write(tmp_path, [enhanced(flat(slices)), capture]))
+    assert_same(read_series(tmp_path), series)

@@ -15,7 +15,7 @@ from nnunet_ext.evaluation.distances import (
 )
 from nnunet_ext.evaluation.overlap import dice, relative_volume_difference_percent
 from nnunet_ext.evaluation.statistics import agreement, compare_methods, icc
-from nnunet_ext.imaging.geometry import Grid
+from nnunet_ext.imaging.geometry import AxisOrder, Grid
 from nnunet_ext.imaging.io import write_segmentation
 from nnunet_ext.imaging.labels import IGNORE, LV, MYO, RV
 from nnunet_ext.measures.volumes import roughness_percent
@@ -247,3 +247,27 @@ def test_other_grids_and_orders_are_refused_but_volumes_compare_across_grids(
         )
         < 4
     )
+
+
+def test_a_poor_prediction_is_scored_and_slices_keep_the_files_numbers(cine, cli, tmp_path):
+    order = AxisOrder(flips=(True, False, False))
+    truth = replace(
+        cine[1], labels=order.apply(cine[1].labels[:1]), grid=cine[1].grid.reordered(order)
+    )
+    poor = np.where(truth.labels == MYO, 0, truth.labels)
+    poor[0, 3] = 0
+    poor[0, 5, *np.argwhere(poor[0, 5] == LV).mean(axis=0).astype(int)] = MYO
+    write_segmentation(tmp_path / "reference/a.nii", truth)
+    write_segmentation(tmp_path / "found/a.nii", replace(truth, labels=poor))
+    arguments = (
+        "evaluate",
+        "--reference",
+        tmp_path / "reference",
+        "--prediction",
+        tmp_path / "found",
+    )
+    cli(*arguments, "-o", tmp_path / "out", "--no-figures").ok()
+    slices = pd.read_csv(tmp_path / "out/slices.csv").query("contour == 'endocardium'")
+    assert slices.query("status == 'missed'")["slice"].tolist() == [3]
+    (tmp_path / "cases.csv").write_text("mine")
+    cli(*arguments, "-o", tmp_path).refused("not a result of ours")

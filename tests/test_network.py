@@ -147,3 +147,11 @@ def test_default_augmentation_treats_all_frames_alike(frames):
         moving = transform(image=window, segmentation=labels)["image"]
         torch.testing.assert_close(moving[0], moving[3])
         assert not moving[4].any()
+
+
+@pytest.mark.parametrize("cyclic", [True, False])
+@torch.no_grad()
+def test_slices_in_one_pass_do_not_mix(cyclic, frames):
+    network, other = OFNet(widths=WIDTHS, cyclic=cyclic).eval(), frames.flip(0, 2)
+    both = network.forward_sequence(torch.stack([frames, other], dim=1).flatten(0, 1), slices=2)
+    torch.testing.assert_close(both[1::2], network.forward_sequence(other), atol=1e-4, rtol=1e-4)

@@ -13,12 +13,13 @@ from nnunetv2.imageio.nibabel_reader_writer import NibabelIO
 from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
 
 from nnunet_ext.evaluation.overlap import dice
-from nnunet_ext.imaging.components import keep_largest
+from nnunet_ext.imaging.components import keep_largest, largest_component
 from nnunet_ext.imaging.geometry import Grid
 from nnunet_ext.imaging.io import read_segmentation, write_series
 from nnunet_ext.imaging.labels import LV, MYO, RV
 from nnunet_ext.imaging.series import Scan
 from nnunet_ext.inference.bundled import BUNDLED_MODEL
+from nnunet_ext.inference.device_components import by_spreading
 from nnunet_ext.inference.model import load_model
 from nnunet_ext.inference.segment import segment
 
@@ -225,3 +226,9 @@ def test_a_stock_model_in_acdc_order_is_translated_and_5d_goes_bin_by_bin(cine, 
     every, one = (nib.load(tmp_path / name / "a.nii.gz").get_fdata().T for name in ("all", "one"))
     np.testing.assert_array_equal(every[1], one)
     assert pixels[every == LV].mean() > pixels[every == RV].mean()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_components_for_the_gpu_agree_with_scipy(seed):
+    mask = np.random.default_rng(seed).random((9, 20, 21)) < 0.1
+    np.testing.assert_array_equal(by_spreading(mask, torch.device("cpu")), largest_component(mask))

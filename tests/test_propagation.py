@@ -9,7 +9,7 @@ from conftest import command, saved
 
 from nnunet_ext.evaluation.overlap import dice
 from nnunet_ext.imaging.io import read_segmentation, write_segmentation, write_series
-from nnunet_ext.imaging.labels import LV, MYO, RV
+from nnunet_ext.imaging.labels import IGNORE, LV, MYO, RV
 from nnunet_ext.motion import demons, registration
 from nnunet_ext.motion.warping import compose, jacobian_determinant, smooth
 from nnunet_ext.propagation.phases import propagate_phases
@@ -144,3 +144,26 @@ def test_fast_engine_never_folds_even_on_unrelated_images(space, seed):
     forward, backward = demons.register(fixed, moving, registration.ACROSS_VOLUMES.fast)
     assert min(jacobian_determinant(forward).min(), jacobian_determinant(backward).min()) > 0
     assert compose(backward, forward).abs().mean() < 0.1
+
+
+def test_a_ring_without_its_pool_stays_a_ring_and_undrawn_ends_stay_ignored(cine):
+    series, truth = cine
+    drawn = np.full_like(truth.labels, IGNORE)
+    drawn[0, [4, 6, 8]] = MYO * (truth.labels[0, [4, 6, 8]] == MYO)
+    found = propagate_slices(
+        series, replace(truth, labels=drawn), engine="fast"
+    ).segmentation.labels
+    assert dice(found[0, [5, 7]] == MYO, truth.labels[0, [5, 7]] == MYO) > 0.88
+    assert (
+        (found[0, 4:9] != IGNORE).all()
+        and (found[0, 9:] == IGNORE).all()
+        and (found[1:] == IGNORE).all()
+    )
+
+
+def test_key_slices_are_not_taken_for_a_whole_volume(aligned, cli, tmp_path):
+    image, labels = saved(tmp_path, aligned[0], key_slices_only(aligned[1], [0]))
+    cli("propagate", "phases", image, labels, "-o", tmp_path / "a.nii").refused("propagate slices")
+    cli("reorient", image, "--segmentation", labels, "-o", tmp_path / "a.nii").refused(
+        "propagate slices"
+    )

@@ -293,8 +293,12 @@ def test_crossval_tests_each_subject_with_a_fold_that_never_saw_it(
     cli(*arguments).ok()
     assert times == {file: file.stat().st_mtime_ns for file in times}
 
-    record = train(trainer) / "fold_0/training_subjects.json"
+    record = train(trainer) / "fold_0/trained_on.json"
     original = record.read_text()
-    record.write_text(json.dumps([f"phantom{n:03d}" for n in range(3)]))
-    cli(*arguments).refused("was trained on")
+    for change, words in (
+        ({"subjects": [f"phantom{n:03d}" for n in range(3)]}, "one of its test subjects"),
+        ({"labels_sha256": ""}, "earlier form"),
+    ):
+        record.write_text(json.dumps(json.loads(original) | change))
+        cli(*arguments).refused(words)
     record.write_text(original)

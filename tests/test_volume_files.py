@@ -200,3 +200,10 @@ def test_itk_formats_are_refused_without_spacing_or_when_cut(
 ):
     (tmp_path / name).write_bytes(header.encode() + bytes(range(256 - cut)))
     cli("analyze", tmp_path / name, "-o", tmp_path / "out").refused(words)
+
+
+def test_the_repetition_time_that_dcm2niix_stores_is_no_frame_time(cine, tmp_path):
+    image = nifti(cine[0].pixels, cine[0].grid.affine, 0.045)
+    image.header["descrip"] = "TE=1.5;Time=83920.638;phase=1"
+    nib.save(image, tmp_path / "a.nii")
+    assert read_series(tmp_path / "a.nii").acquisition.frame_time_ms is None

@@ -47,6 +47,7 @@ def evaluate(
     clinical_only: Annotated[
         bool, Option("--clinical-only", help="Compare volumes alone, for sets on different grids.")
     ] = False,
+    respiratory_bin: shared.Bin = None,
     image: Annotated[
         Path | None, Option(help="A cine on which to draw OF-net's flow and features.")
     ] = None,
@@ -66,6 +67,7 @@ def evaluate(
         reference_map=shared.label_map(reference_labels),
         prediction_map=shared.label_map(prediction_labels),
         clinical_only=clinical_only,
+        respiratory_bin=respiratory_bin,
         image=image,
         model_folder=model,
         figures=figures,

@@ -52,7 +52,7 @@ def propagate(
             print(f"error: {name}: {record['error']}", file=sys.stderr)
             continue
         say(
-            f"{name}: "
+            f"{name}, on {record['device']}: "
             + ", ".join(
                 f"{key} {value:g}"
                 for key, value in record["reliability"].items()

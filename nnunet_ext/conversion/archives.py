@@ -21,7 +21,7 @@ def collection_files(source: Path) -> Iterator[list[Path]]:
     files = [path for path in found if path.suffix.lower() != ".zip"]
     with TemporaryDirectory(prefix="nnunet_ext-") as scratch:
         for number, path in enumerate(p for p in found if p.suffix.lower() == ".zip"):
-            if path.with_suffix("").is_dir():  # already unpacked beside itself
+            if source.is_dir() and path.with_suffix("").is_dir():  # already unpacked beside itself
                 continue
             target = Path(scratch, str(number), path.stem)
             try:

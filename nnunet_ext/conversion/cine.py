@@ -14,14 +14,21 @@ def find_subjects(source: Path, label_map: LabelMap | None) -> list[Subject]:
     entries = read_entries(source, label_map)
     require_label_maps(entries)
     return [
-        Subject(e.subject, partial(load_pair, e.image, e.labels, e.label_map), e.cohort, e.healthy)
+        Subject(
+            e.subject,
+            partial(load_pair, e.image, e.labels, e.label_map, e.series),
+            e.cohort,
+            e.healthy,
+        )
         for e in entries
     ]
 
 
-def load_pair(image: Path, labels: Path | None, label_map: LabelMap | None) -> Labelled:
+def load_pair(
+    image: Path, labels: Path | None, label_map: LabelMap | None, numbers: tuple[int, ...] = ()
+) -> Labelled:
     if labels is None:
         raise InputError("no label file.")
-    series, segmentation = read_series(image), read_segmentation(labels, label_map)
+    series, segmentation = read_series(image, series=numbers), read_segmentation(labels, label_map)
     with about(labels):
         return Labelled(series, segmentation.matched_to(series))

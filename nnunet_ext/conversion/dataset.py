@@ -191,7 +191,9 @@ def _outdate_preprocessing(dataset: str) -> None:
     if root := os.environ.get("nnUNet_preprocessed"):
         Path(root, dataset, "dataset_fingerprint.json").unlink(missing_ok=True)
         if (splits := Path(root, dataset, "splits_final.json")).exists():
-            splits.replace(splits.with_name("splits_previous.json"))
+            splits.replace(splits.with_suffix(".previous"))
+        for plans in Path(root, dataset).glob("*Plans*.json"):
+            plans.replace(plans.with_suffix(".previous"))
 
 
 Progress = Callable[[str], None]

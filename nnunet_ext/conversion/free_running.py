@@ -15,7 +15,6 @@ from nnunet_ext.conversion.dataset import (
     check_names,
     drafting,
     link_or_copy,
-    pixel_digest,
 )
 from nnunet_ext.conversion.manifest import Entry, read_entries, require_label_maps
 from nnunet_ext.conversion.sheet import Sheets, sheet_row
@@ -110,7 +109,7 @@ def _prepare(job: _Job) -> None:
     subject = prepare(entry, reoriented=reoriented, all_phases=all_phases, engine=job.engine)
     series, labels = subject.series, subject.segmentation
     with atomic(job.folder) as scratch:
-        own, pixels = Draft(scratch, job.folder, []), pixel_digest(series)
+        own, pixels = Draft(scratch, job.folder, []), subject.pixels_sha256
         for frame in labels.labelled_frames if all_phases else subject.phases:
             case = Case(
                 f"{job.folder.name}_phase{frame:02d}",

@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nnunet_ext.conversion.dataset import pixel_digest
 from nnunet_ext.conversion.manifest import Entry
 from nnunet_ext.errors import InputError, about
 from nnunet_ext.imaging.geometry import Grid
 from nnunet_ext.imaging.io import read_segmentation, read_series
+from nnunet_ext.imaging.key_slices import on_key_slices
 from nnunet_ext.imaging.label_order import check_label_order
 from nnunet_ext.imaging.labels import IGNORE, LV
 from nnunet_ext.imaging.reorient import known_axes
@@ -17,7 +19,7 @@ from nnunet_ext.imaging.series import Segmentation, Series
 from nnunet_ext.measures.volumes import ed_and_es
 from nnunet_ext.propagation.phases import propagate_phases
 from nnunet_ext.propagation.result import annotation_checks
-from nnunet_ext.propagation.slices import drawing_order, propagate_slices
+from nnunet_ext.propagation.slices import propagate_slices
 
 
 @dataclass(frozen=True)
@@ -27,16 +29,18 @@ class Prepared:
     phases: tuple[int, int]  # ED and ES
     turn: Reorientation | None
     remarks: list[str]
+    pixels_sha256: str  # of the scan as it came
 
 
 def prepare(entry: Entry, *, reoriented: bool, all_phases: bool, engine: str) -> Prepared:
     if entry.labels is None:
         raise InputError("no label file.")
-    series = read_series(entry.image, respiratory_bin=entry.respiratory_bin)
+    series = read_series(entry.image, series=entry.series, respiratory_bin=entry.respiratory_bin)
     if series.grid.is_stack:
         raise InputError(f"this is a thick-slice stack ({series.grid}); use 'convert cine'.")
+    digest = pixel_digest(series)
     axes = known_axes(entry.short_axis, entry.four_chamber, entry.transform)
-    drawn = read_segmentation(entry.labels, entry.label_map)
+    drawn = read_segmentation(entry.labels, entry.label_map, respiratory_bin=entry.respiratory_bin)
     with about(entry.labels):
         labels = _in_their_frames(drawn, entry, len(series))
         if not labels.labelled_frames:
@@ -47,14 +51,15 @@ def prepare(entry: Entry, *, reoriented: bool, all_phases: bool, engine: str) ->
             labels = labels.on(series.grid)
 
     remarks = []
-    if any(drawing_order(labels, frame) for frame in labels.labelled_frames):
+    if on_key_slices(labels):
         labels = propagate_slices(
             series_on(series, labels.grid), labels, engine=engine
         ).segmentation
         remarks.append("Slices between the key slices were propagated.")
     phases = _phases(labels, entry)
-    if not labels.drawn[list(phases)].all() or labels.counts[list(phases), :, IGNORE].any():
-        raise InputError("ED and ES each need the LV, the myocardium and the RV throughout.")
+    used = labels.labelled_frames if all_phases else list(phases)
+    if not labels.drawn[used].all() or labels.counts[used, :, IGNORE].any():
+        raise InputError(f"phases {used} each need the LV, the myocardium and the RV throughout.")
     remarks += annotation_checks(labels, healthy=entry.healthy)
 
     turn, grid = None, series.grid.reordered(series.grid.ras_order())
@@ -68,7 +73,7 @@ def prepare(entry: Entry, *, reoriented: bool, all_phases: bool, engine: str) ->
     series, labels = series_on(series, grid), labels_on(labels, grid)
     if all_phases:
         labels = propagate_phases(series, labels, engine=engine).segmentation
-    return Prepared(series, labels, phases, turn, remarks)
+    return Prepared(series, labels, phases, turn, remarks, digest)
 
 
 def _in_their_frames(drawn: Segmentation, entry: Entry, frames: int) -> Segmentation:

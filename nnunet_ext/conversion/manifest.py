@@ -6,11 +6,11 @@ from pathlib import Path
 
 from nnunet_ext.errors import InputError, about
 from nnunet_ext.files import require, visible
-from nnunet_ext.imaging.formats import is_volume_file, stem
+from nnunet_ext.imaging.discovery import parse_series
+from nnunet_ext.imaging.formats import LABELS_NAME, is_volume_file, stem
 from nnunet_ext.imaging.labels import LabelMap, parse_label_map
 from nnunet_ext.tables import read_table
 
-_LABELS = re.compile(r"(?:^|[_.-])(gt|seg|segmentation|labels?|mask)$", re.I)
 _IMAGE = re.compile(r"(?:^|[_.-])(0000|image|img)$", re.I)
 
 
@@ -28,6 +28,7 @@ class Entry:
     short_axis: Path | None = None
     four_chamber: Path | None = None
     transform: Path | None = None
+    series: tuple[int, ...] = ()
 
 
 def read_entries(source: Path, label_map: LabelMap | None = None) -> list[Entry]:
@@ -45,7 +46,7 @@ def read_entries(source: Path, label_map: LabelMap | None = None) -> list[Entry]
 
 
 def _from_manifest(file: Path, label_map: LabelMap | None) -> list[Entry]:
-    optional = ("subject", "label_map", "cohort", "healthy", "ed", "es", "bin")
+    optional = ("subject", "label_map", "cohort", "healthy", "ed", "es", "bin", "series")
     views = ("short_axis", "four_chamber", "transform")
     entries = []
     for row in read_table(file, ("image", "labels"), (*optional, *views)):
@@ -62,7 +63,10 @@ def _from_manifest(file: Path, label_map: LabelMap | None) -> list[Entry]:
                     row.index("ed"),
                     row.index("es"),
                     row.index("bin"),
-                    *map(row.optional_path, views),
+                    row.optional_path("short_axis"),
+                    row.optional_path("four_chamber"),
+                    row.optional_path("transform"),
+                    tuple(parse_series(text)) if (text := row.text("series")) else (),
                 )
             )
     return entries
@@ -72,15 +76,17 @@ def _from_folder(folder: Path, label_map: LabelMap | None, cohort: str | None) -
     inside = {entry.name.lower(): entry for entry in visible(folder)}
     for suffix in ("", "tr"):
         if {f"images{suffix}", f"labels{suffix}"} <= set(inside) and "image" not in inside:
-            labels = {_LABELS.sub("", stem(f)): f for f in visible(inside[f"labels{suffix}"])}
+            labels = {LABELS_NAME.sub("", stem(f)): f for f in visible(inside[f"labels{suffix}"])}
             images = {_IMAGE.sub("", stem(f)): f for f in visible(inside[f"images{suffix}"])}
             return [Entry(n, f, labels.get(n), label_map, cohort) for n, f in images.items()]
     scans = [p for p in inside.values() if p.is_dir() or is_volume_file(p) or p.suffix == ".zip"]
-    labels = {_LABELS.sub("", stem(path)): path for path in scans if _LABELS.search(stem(path))}
+    labels = {
+        LABELS_NAME.sub("", stem(path)): path for path in scans if LABELS_NAME.search(stem(path))
+    }
     entries = []
     for path in scans:
         name = _IMAGE.sub("", stem(path))
-        if _LABELS.search(stem(path)):
+        if LABELS_NAME.search(stem(path)):
             continue
         if name in labels or not path.is_dir():
             entries.append(Entry(name or folder.name, path, labels.get(name), label_map, cohort))
@@ -95,7 +101,7 @@ def _subject_folder(folder: Path, label_map: LabelMap | None, cohort: str | None
     parts = {stem(path).lower(): path for path in visible(folder)}
     if "image" not in parts:
         return None
-    labels = next((path for name, path in parts.items() if _LABELS.fullmatch(name)), None)
+    labels = next((path for name, path in parts.items() if LABELS_NAME.fullmatch(name)), None)
     return Entry(
         folder.name,
         parts["image"],

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnunet_ext.errors import InputError
 from nnunet_ext.imaging.labels import IGNORE
-from nnunet_ext.imaging.series import Segmentation, Series
+from nnunet_ext.imaging.series import MIN_STACK_SLICES, Segmentation, Series
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,11 @@ def with_unlabelled_ignored(segmentation: Segmentation) -> Segmentation:
         raise InputError("no frame has labels.")
     if standard.declared is None:
         below, above = (np.cumsum(shown[:, ::step], axis=1)[:, ::step] > 0 for step in (1, -1))
-        standard = replace(standard, declared=standard.drawn & ~(below & above & ~shown))
+        declared = standard.drawn & ~(below & above & ~shown)
+        # A heart on so few slices was sampled, not contoured from base to apex.
+        filled = np.any(shown, axis=-1, keepdims=True)
+        whole = filled.sum(axis=1, keepdims=True) >= MIN_STACK_SLICES
+        standard = replace(standard, declared=declared & (filled | whole))
     labelled = np.any(standard.drawn, axis=-1)[..., None, None]
     labels = np.where(labelled, standard.labels, np.uint8(IGNORE))
     return replace(standard, labels=labels, declared=standard.drawn).on(segmentation.grid)

@@ -67,6 +67,8 @@ def _load(images: list[Path], contours: list[Path]) -> Labelled:
         for frame, planes in enumerate(series.acquisition.dicom)
         for z, plane in enumerate(planes)
     }
+    if len(places) < len(series) * series.grid.shape[0]:
+        raise InputError("image numbers repeat within the stack, so contours cannot be placed.")
     regions: dict[tuple[int, int], dict[str, np.ndarray]] = defaultdict(dict)
     for file in contours:
         number, kind = _CONTOUR.findall(file.name)[0]

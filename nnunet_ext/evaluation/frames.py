@@ -61,11 +61,11 @@ def volume_scores(reference: Segmentation, frame: int, predicted: np.ndarray) ->
         }
 
 
-def slice_levels(areas: np.ndarray) -> np.ndarray:
+def slice_levels(counts: np.ndarray) -> np.ndarray:
     """For each slice, the third of the LV that it lies in or beyond, as an index of ``LEVELS``."""
-    covered = np.flatnonzero(areas)
-    height = (np.arange(len(areas)) - covered[0] + 0.5) / (np.ptp(covered) + 1)
-    return (3 * (height if base_is_last(areas) else 1 - height)).clip(0, 2).astype(int)
+    covered = np.flatnonzero(counts[:, LV] + counts[:, MYO])
+    height = (np.arange(len(counts)) - covered[0] + 0.5) / (np.ptp(covered) + 1)
+    return (3 * (height if base_is_last(counts) else 1 - height)).clip(0, 2).astype(int)
 
 
 def slice_scores(reference: Segmentation, frame: int, predicted: np.ndarray) -> Iterator[Row]:
@@ -79,7 +79,9 @@ def slice_scores(reference: Segmentation, frame: int, predicted: np.ndarray) -> 
     truths, guesses = _near_heart(reference.labels[frame], predicted)
     for contour, inside in (("endocardium", LV), ("epicardium", MYO)):
         masks = [(each >= LV) & (each <= inside) for each in (truths, guesses)]
-        for z, (level, truth, guess) in enumerate(zip(slice_levels(areas), *masks, strict=True)):
+        for z, (level, truth, guess) in enumerate(
+            zip(slice_levels(reference.counts[frame]), *masks, strict=True)
+        ):
             if not reference.drawn[frame, z, :inside].all() or not (truth.any() or guess.any()):
                 continue
             status = _status(guess, truth)

@@ -204,11 +204,14 @@ class Evaluation:
         for what, column, rows in self._per_subject():
             for cohort, chosen in _by_cohort(rows) if rows["method"].nunique() > 1 else ():
                 wide = chosen.pivot_table(column, "subject", "method", sort=False).dropna()
-                if len(wide) and wide.shape[1] > 1:
-                    found += [
-                        {"cohort": cohort, "structure": what, "measure": column} | row
-                        for row in compare_methods(wide)
-                    ]
+                keys = {"cohort": cohort, "structure": what, "measure": column}
+                # The reference joins the ANOVA only for the pairs that it is part of.
+                methods = wide.drop(columns=REFERENCE, errors="ignore")
+                if len(wide) and methods.shape[1] > 1:
+                    found += [keys | row for row in compare_methods(methods)]
+                if len(wide) and REFERENCE in wide and methods.shape[1]:
+                    pairs = compare_methods(wide[[REFERENCE, *methods]])
+                    found += [keys | row for row in pairs if row["method"] == REFERENCE]
         return pd.DataFrame(found)
 
     def problems(self) -> list[str]:

@@ -1,5 +1,7 @@
 """Connected components of labels."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import ndimage
 
@@ -12,7 +14,12 @@ def largest_component(mask: np.ndarray) -> np.ndarray:
     return parts == np.bincount(parts[mask]).argmax() if count > 1 else mask
 
 
-def keep_largest(labels: np.ndarray, *, thick_slices: bool = False) -> np.ndarray:
+def keep_largest(
+    labels: np.ndarray,
+    *,
+    thick_slices: bool = False,
+    largest: Callable[[np.ndarray], np.ndarray] = largest_component,
+) -> np.ndarray:
     """Keep the largest connected component of each label in a ``(z, y, x)`` frame, in place.
 
     Between thick slices the wall can narrow by more than its thickness. There, myocardium that
@@ -23,8 +30,8 @@ def keep_largest(labels: np.ndarray, *, thick_slices: bool = False) -> np.ndarra
     heart = labels[bounding_box(labels)]
     for label in np.flatnonzero(np.bincount(heart.ravel())[1:]) + 1:
         mask = heart == label
-        kept = largest_component(mask)
-        if label == MYO and thick_slices and kept is not mask:
-            kept |= largest_component(mask | (heart == LV))
+        kept = largest(mask)
+        if label == MYO and thick_slices and (kept != mask).any():
+            kept |= largest(mask | (heart == LV))
         heart[mask & ~kept] = 0
     return labels

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
+from pydicom import Dataset
 
 from nnunet_ext.errors import InputError
 from nnunet_ext.imaging.dicom_planes import Plane, lenient, read_planes
@@ -13,7 +14,6 @@ from nnunet_ext.imaging.dicom_stacks import (
     acquisition_order,
     choose_stack,
     find_stacks,
-    grouped,
 )
 from nnunet_ext.imaging.geometry import LPS_TO_RAS, Grid
 from nnunet_ext.imaging.limits import check_voxels
@@ -22,6 +22,7 @@ from nnunet_ext.imaging.series import Acquisition, Scan
 
 SLICE_GAP_TOLERANCE = 0.1  # of the distance between slices
 MISSING_FRAME_RATIO = 1.75  # of the usual step between trigger times
+MIN_BEAT_SPANNED = 0.9  # prospective gating leaves out late diastole
 AGAIN = "Export that series again."
 
 
@@ -46,13 +47,12 @@ def assemble(planes: list[Plane], series: Collection[int] = ()) -> Scan:
             if absent := set(series) - numbers:
                 raise InputError(f"no series {min(absent)}; the study has {sorted(numbers)}.")
             planes = [plane for plane in planes if plane.series_number in series]
-        by_bin = sorted(
-            grouped(planes, lambda p: p.respiratory_phase),
-            key=lambda group: group[0].respiratory_phase or 0,
-        )
+        phases = sorted({p.respiratory_phase for p in planes if p.respiratory_phase is not None})
+        by_bin = [[p for p in planes if p.respiratory_phase == phase] for phase in phases]
+        by_bin = by_bin if len(by_bin) > 1 else [planes]
         notes: list[str] = []
         stacks = [find_stacks(group, merge=bool(series)) for group in by_bin]
-        chosen = [choose_stack(each) for each in stacks]
+        chosen = [choose_stack(each, notes) for each in stacks]
         if len(stacks[0]) > 1:
             notes.append(f"Took {chosen[0]} out of {len(stacks[0])} stacks and views.")
         bins = [_complete_loops(stack, notes) for stack in chosen]
@@ -91,6 +91,14 @@ def _complete_loops(stack: Stack, notes: list[str]) -> list[Loop]:
     return loops
 
 
+def _optional(dataset: Dataset, keyword: str) -> float:
+    """A number that volumes do not depend on; 0 if it is absent or unreadable."""
+    try:
+        return float(dataset.get(keyword) or 0)
+    except (TypeError, ValueError):
+        return 0.0
+
+
 def _trigger_steps_ms(loop: Loop) -> np.ndarray:
     return np.diff([plane.trigger_ms or 0 for plane in loop.planes])
 
@@ -102,7 +110,7 @@ def _check_cycle(loop: Loop, where: str) -> None:
     if len(steps) > 3 and steps.max() > MISSING_FRAME_RATIO * np.median(steps):
         after = loop.planes[int(steps.argmax())].trigger_ms
         raise InputError(f"{where} is missing the frame after {after:.0f} ms. {AGAIN}")
-    announced = int(loop.first.dataset.get("CardiacNumberOfImages") or 0)
+    announced = int(_optional(loop.first.dataset, "CardiacNumberOfImages"))
     if 1 < len(loop) < announced < 3 * len(loop):
         raise InputError(f"{where} has {len(loop)} frames; its header says {announced}. {AGAIN}")
 
@@ -138,7 +146,8 @@ def _slice_step_mm(loops: list[Loop], notes: list[str]) -> np.ndarray:
         problem = "a slice is missing" if gaps[worst] > 1.8 * usual else "the spacing is uneven"
         raise InputError(
             f"{problem} between {locations[worst]:.1f} and {locations[worst + 1]:.1f} mm; the "
-            f"other slices are {usual:.1f} mm apart. Export the whole stack."
+            f"other slices are {usual:.1f} mm apart. Export the whole stack, or choose "
+            "its series with --series."
         )
     moves = np.diff(positions, axis=0)
     if np.abs(moves - moves.mean(axis=0)).max() > max(first.spacing_mm):
@@ -150,11 +159,18 @@ def _slice_step_mm(loops: list[Loop], notes: list[str]) -> np.ndarray:
 def _acquisition(loops: list[Loop], layout: list[list[Plane]], notes: list[str]) -> Acquisition:
     dataset = loops[0].first.dataset
     steps = np.concatenate([_trigger_steps_ms(loop) for loop in loops])
-    height_cm = 100 * float(dataset.get("PatientSize") or 0)
-    weight_kg = float(dataset.get("PatientWeight") or 0)
+    height_cm, weight_kg = (
+        100 * _optional(dataset, "PatientSize"),
+        _optional(dataset, "PatientWeight"),
+    )
+    beat_ms = float(np.mean([_optional(loop.first.dataset, "NominalInterval") for loop in loops]))
+    spanned = steps.mean() * len(layout) / beat_ms if steps.any() and beat_ms > 200 else 1
+    if spanned < MIN_BEAT_SPANNED:
+        notes.append(f"The frames span {spanned:.0%} of the beat, so ED may lie outside them.")
     identity = {"Name": "PatientName", "ID": "PatientID", "Study date": "StudyDate"}
     return Acquisition(
         frame_time_ms=plausible_frame_time_ms(float(steps.mean()), 1) if steps.size else None,
+        beat_ms=None if MIN_BEAT_SPANNED <= spanned <= 1 / MIN_BEAT_SPANNED else beat_ms,
         height_cm=height_cm if 30 <= height_cm <= 250 else None,
         weight_kg=weight_kg if 1 < weight_kg <= 400 else None,
         notes=tuple(dict.fromkeys(notes)),

@@ -18,6 +18,7 @@ from pydicom.pixels import pixel_array
 from nnunet_ext.errors import InputError
 from nnunet_ext.files import is_hidden, walk
 from nnunet_ext.imaging import limits
+from nnunet_ext.imaging.formats import is_dicom, is_dicom_file
 
 _NOT_MAGNITUDE = {"P", "PHASE", "PHASE MAP", "VELOCITY", "R", "I", "REAL", "IMAGINARY"}
 _MACROS = (
@@ -94,21 +95,11 @@ def read_planes(source: Path) -> list[Plane]:
     return planes
 
 
-def _is_dicom(start: bytes) -> bool:
-    return start[128:132] == b"DICM" or start[:4] in (
-        b"\x08\0\x05\0",
-        b"\x08\0\x08\0",
-        b"\x08\0\0\0",
-    )
-
-
 def _files(source: Path) -> Iterator[tuple[str, Any]]:
     paths = list(islice(walk(source), limits.MAX_FILES + 1)) if source.is_dir() else [source]
     limits.check_files(len(paths))
     for path in paths:
-        with path.open("rb") as stream:
-            start = stream.read(132)
-        if _is_dicom(start):
+        if is_dicom_file(path):
             yield str(path.relative_to(source)) if source.is_dir() else path.name, path
         elif path.suffix.lower() == ".zip":
             yield from _members(path)
@@ -125,7 +116,7 @@ def _members(path: Path) -> Iterator[tuple[str, Any]]:
                 if member.is_dir() or is_hidden(Path(member.filename).name):
                     continue
                 with archive.open(member) as stream:
-                    if _is_dicom(start := stream.read(132)):
+                    if is_dicom(start := stream.read(132)):
                         yield member.filename, io.BytesIO(start + stream.read())
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
         raise InputError(f"{path.name} cannot be read as a zip ({error}).") from None
@@ -163,12 +154,12 @@ def _plane(
         return None if (found := value(*keywords)) is None else float(found)
 
     position, orientation = value("ImagePositionPatient"), value("ImageOrientationPatient")
-    kinds = {*list(value("FrameType", "ImageType") or [])[2:], value("ComplexImageComponent")}
+    kinds = {*np.atleast_1d(value("FrameType", "ImageType"))[2:], value("ComplexImageComponent")}
     if position is None or orientation is None or kinds & _NOT_MAGNITUDE:
         return None
     directions = np.array(orientation, dtype=float).reshape(2, 3)
     if not np.allclose(directions @ directions.T, np.eye(2), atol=0.05):
-        raise InputError(f"{name} has an invalid ImageOrientationPatient.")
+        return None  # a screen capture, say; a slice lost this way is reported as missing
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     clock = value("AcquisitionTime", "SeriesTime")
     when = f"{value('AcquisitionDate', 'SeriesDate') or ''}{clock}" if clock else None

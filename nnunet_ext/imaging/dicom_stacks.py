@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from itertools import combinations
 from typing import TypeVar
@@ -12,13 +12,14 @@ import numpy as np
 from nnunet_ext.errors import InputError
 from nnunet_ext.imaging.dicom_planes import Plane
 from nnunet_ext.imaging.geometry import LPS_TO_RAS, TYPICAL_APEX_RAS
+from nnunet_ext.imaging.series import MIN_STACK_SLICES
 
 PARALLEL_DEGREES = 1.5
-SAME_SLICE_MM = 0.3
-MIN_STACK_SLICES = 4
+TILTED_SLICE_DEGREES = 10.0
+SAME_SLICE_MM, SAME_SLICE_SHARE = 0.3, 0.15  # the larger counts; the share is of the thickness
 TYPICAL_LONG_AXIS_LPS = LPS_TO_RAS[:3, :3] @ TYPICAL_APEX_RAS
 SHORT_AXIS_DEGREES = 40.0  # the axial, coronal and sagittal planes are all further off
-CHOOSE = "Choose with --series NUMBER[,NUMBER...]."
+CHOOSE = "Choose with --series NUMBER[,NUMBER...], or a manifest's series column."
 
 T = TypeVar("T")
 
@@ -72,10 +73,15 @@ def most_common(values: Iterable[int]) -> int:
     return max(counts, key=lambda value: (counts[value], value))
 
 
-def _by_location(items: Sequence[T], locations: Sequence[float]) -> list[list[T]]:
+def _tolerance_mm(plane: Plane) -> float:
+    return max(SAME_SLICE_MM, SAME_SLICE_SHARE * (plane.thickness_mm or 0))
+
+
+def _by_location(planes: list[Plane], normal: np.ndarray) -> list[list[Plane]]:
+    locations = np.array([plane.position_mm @ normal for plane in planes])
     order = np.argsort(locations, kind="stable")
-    cuts = np.flatnonzero(np.diff(np.take(locations, order)) > SAME_SLICE_MM) + 1
-    return [[items[index] for index in part] for part in np.split(order, cuts)]
+    cuts = np.flatnonzero(np.diff(locations[order]) > _tolerance_mm(planes[0])) + 1
+    return [[planes[index] for index in part] for part in np.split(order, cuts)]
 
 
 def _parallel_groups(planes: list[Plane]) -> list[list[Plane]]:
@@ -134,7 +140,7 @@ def _separate_takes(planes: list[Plane]) -> list[list[Plane]]:
 def _stack(planes: list[Plane]) -> Stack:
     normal = planes[0].normal
     places = []
-    for here in _by_location(planes, [float(plane.position_mm @ normal) for plane in planes]):
+    for here in _by_location(planes, normal):
         series = grouped(here, lambda p: (p.series_uid, p.shape))
         triggers = {plane.trigger_ms for plane in here}
         if len(series) == len(here) == len(triggers) and len({p.shape for p in here}) == 1:
@@ -165,6 +171,16 @@ def _rivals(stack: Stack) -> list[Stack]:
         spans = [[part.loops[end].location_mm for part in (a, b)] for end in (0, -1)]
         if max(spans[0]) < min(spans[1]):
             return whole
+    if len(whole) == 1:  # a few more slices between its own are another acquisition
+        own = np.array([place[0].location_mm for place in whole[0].places])
+        gap, tolerance = np.median(np.diff(own)), _tolerance_mm(stack.loops[0].first)
+
+        def fits(loop: Loop) -> bool:
+            offset = np.abs(own - loop.location_mm).min()
+            return offset <= tolerance or offset >= gap - tolerance
+
+        if not all(map(fits, stack.loops)):
+            return [_subset(stack, fits), _subset(stack, lambda loop: not fits(loop))]
     repeated = sum(len(place) > 1 for place in stack.places)
     if len(parts) > 1 and repeated >= MIN_STACK_SLICES and repeated > len(stack.places) / 2:
         ordered = [sorted(place, key=acquisition_order) for place in stack.places]
@@ -196,7 +212,7 @@ def _degrees_between(a: np.ndarray, b: np.ndarray) -> float:
     return float(np.degrees(np.arccos(min(cosine, 1))))
 
 
-def choose_stack(stacks: list[Stack]) -> Stack:
+def choose_stack(stacks: list[Stack], notes: list[str]) -> Stack:
     """The short-axis cine stack. Series descriptions mislead, so only geometry counts."""
     tests: list[Callable[[Stack], bool]] = [
         lambda stack: stack.frames > 1,
@@ -214,28 +230,32 @@ def choose_stack(stacks: list[Stack]) -> Stack:
     if len(candidates) > 1:
         listed = "; ".join(map(str, candidates[:6]))
         raise InputError(f"{len(candidates)} candidate stacks: {listed}. {CHOOSE}")
-    _refuse_left_out_slices(candidates[0], stacks)
+    _check_left_out_slices(candidates[0], stacks, notes)
     return candidates[0]
 
 
-def _refuse_left_out_slices(chosen: Stack, stacks: list[Stack]) -> None:
-    """A slice with another matrix or a slight tilt would be lost from the volumes unseen."""
+def _check_left_out_slices(chosen: Stack, stacks: list[Stack], notes: list[str]) -> None:
+    """A slice with another matrix or a slight tilt must not be lost from the volumes unseen."""
     normal = chosen.loops[0].first.normal
     covered = np.array([place[0].first.position_mm @ normal for place in chosen.places])
-    if len(covered) < 2:
+    if len(covered) < 2 or chosen.frames < 2:
         return
     gap = np.ptp(covered) / (len(covered) - 1)
-    for other in stacks:
-        for loop in (
-            other.loops if other is not chosen and other.frames == chosen.frames > 1 else []
-        ):
-            plane = loop.first
-            half = np.multiply(plane.shape, plane.spacing_mm or 0) / 2
-            middle = plane.position_mm + half @ [plane.column_direction, plane.row_direction]
-            distance = np.abs(covered - middle @ normal).min()
-            if _degrees_between(plane.normal, normal) < 10 and 0.5 * gap < distance < 1.5 * gap:
-                raise InputError(
-                    f"series {plane.series_number} continues the stack of series {chosen.series} "
-                    f"with another matrix, pixel spacing, sequence or angle. To measure without "
-                    f"it, pass --series {chosen.series}."
-                )
+    others = [loop for stack in stacks if stack is not chosen for loop in stack.loops]
+    for plane in (loop.first for loop in others if len(loop) > 1):
+        if _degrees_between(plane.normal, normal) > TILTED_SLICE_DEGREES:
+            continue
+        half = np.multiply(plane.shape, plane.spacing_mm or 0) / 2
+        middle = plane.position_mm + half @ [plane.column_direction, plane.row_direction]
+        distance = np.abs(covered - middle @ normal).min() / gap
+        if distance <= 0.55:
+            notes.append(
+                f"Left out series {plane.series_number}: it covers the stack's slices again, with "
+                "another matrix, sequence or position."
+            )
+        elif distance < 1.5:
+            raise InputError(
+                f"series {plane.series_number} continues the stack of series {chosen.series} "
+                f"with another matrix, pixel spacing, sequence or angle. To measure without "
+                f"it, pass --series {chosen.series}."
+            )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nnunet_ext.errors import InputError
 from nnunet_ext.files import require, visible
-from nnunet_ext.imaging.formats import is_volume_file, stem
+from nnunet_ext.imaging.formats import is_volume_file, stem, without_label_files
 
 
 def case_name(path: Path) -> str:
@@ -19,6 +19,7 @@ def parse_series(text: str) -> list[int]:
     >>> parse_series("7, 9 11")
     [7, 9, 11]
     """
+    text = text.removesuffix(".0")  # as pandas saves a column with blanks
     if not re.fullmatch(r"[\d\s,;]*\d[\s,;]*", text):
         raise InputError(f"cannot read the series {text!r}; expected numbers such as 7 or 7,8,9.")
     return [int(number) for number in re.findall(r"\d+", text)]
@@ -28,6 +29,9 @@ def find_scans(source: Path) -> dict[str, Path]:
     """By name: the image files, zips and subfolders of a folder, or else ``source`` itself."""
     entries = visible(source) if require(source).is_dir() else []
     found = [p for p in entries if is_volume_file(p) or p.suffix.lower() == ".zip" or p.is_dir()]
+    if any(not path.is_dir() for path in found):  # beside other scans, these are multi-frame files
+        found += [path for path in entries if path.suffix.lower() == ".dcm" and path.is_file()]
+    found = without_label_files(found)
     scans: dict[str, Path] = {}
     taken: dict[str, Path] = {}
     for path in found or [source]:

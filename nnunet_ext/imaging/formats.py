@@ -1,5 +1,6 @@
 """File names of the image formats. Light enough to import before any argument is checked."""
 
+import re
 from pathlib import Path
 
 from nnunet_ext.errors import InputError
@@ -7,6 +8,26 @@ from nnunet_ext.errors import InputError
 NIFTI_SUFFIXES = (".nii.gz", ".nii")
 ITK_SUFFIXES = (".seq.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd")
 VOLUME_SUFFIXES = NIFTI_SUFFIXES + ITK_SUFFIXES
+LABELS_NAME = re.compile(r"(?:^|[_.-])(gt|seg|segmentation|labels?|mask)$", re.I)
+
+
+def is_dicom(start: bytes) -> bool:
+    """From a file's first 132 bytes; old files have no preamble and start with group 8."""
+    return start[128:132] == b"DICM" or start[:4] in (
+        b"\x08\0\x05\0",
+        b"\x08\0\x08\0",
+        b"\x08\0\0\0",
+    )
+
+
+def is_dicom_file(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return is_dicom(stream.read(132))
+
+
+def without_label_files(paths: list[Path]) -> list[Path]:
+    """Leave out files named like labels, unless there are no others."""
+    return [path for path in paths if path.is_dir() or not LABELS_NAME.search(stem(path))] or paths
 
 
 def is_volume_file(path: Path) -> bool:

@@ -11,7 +11,13 @@ import numpy as np
 from nnunet_ext.errors import InputError, about
 from nnunet_ext.files import require, visible
 from nnunet_ext.imaging.breathing import end_expiratory_bin
-from nnunet_ext.imaging.formats import NIFTI_SUFFIXES, is_volume_file, stem
+from nnunet_ext.imaging.formats import (
+    NIFTI_SUFFIXES,
+    is_dicom_file,
+    is_volume_file,
+    stem,
+    without_label_files,
+)
 from nnunet_ext.imaging.labels import OUR_ORDER, STRUCTURES, LabelMap, relabel
 from nnunet_ext.imaging.nifti import open_nifti, write_nifti
 from nnunet_ext.imaging.series import Scan, Segmentation, Series
@@ -73,13 +79,12 @@ def _open(path: Path, series: Collection[int] = ()) -> Scan:
 
 
 def _phase_files(folder: Path) -> list[Path]:
-    """The volumes of a folder that holds nothing else of note, one per phase."""
-    entries = [
-        p for p in visible(folder) if p.suffix.lower() not in (".json", ".txt", ".cfg", ".md")
-    ]
-    files = list(filter(is_volume_file, entries))
-    if len(files) <= len(entries) / 4 or any(entry.is_dir() for entry in entries):
+    """The one image of a folder without DICOM, or its volumes, one per phase."""
+    entries = visible(folder)
+    if any(p.is_dir() or p.suffix.lower() == ".zip" or is_dicom_file(p) for p in entries):
         return []
+    files = without_label_files(list(filter(is_volume_file, entries)))
+    files = [file for file in files if stem(file).lower().endswith("_4d")] or files  # ACDC's cine
     numbers = np.array([[int(n) for n in re.findall(r"\d+", stem(f))] for f in files], dtype=object)
     alike = len({re.sub(r"\d+", "", stem(file).lower()) for file in files}) == 1
     counters = [c for c in numbers.T if len(set(c)) > 1] if alike and numbers.ndim == 2 else []
@@ -89,7 +94,7 @@ def _phase_files(folder: Path) -> list[Path]:
             "numbered phases of one scan. Name the file to read."
         )
     for counter in counters:
-        if (gaps := np.flatnonzero(np.diff(counter) > np.diff(counter).min())).size:
+        if (gaps := np.flatnonzero(np.diff(counter) > 1.5 * np.diff(counter).min())).size:
             raise InputError(f"the phase after {files[gaps[0]].name} is missing.")
     return files
 

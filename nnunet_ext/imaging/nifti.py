@@ -82,6 +82,8 @@ def open_nifti(path: Path) -> Scan:
     to_ms = _TO_MS.get(int(header["xyzt_units"]) & 56)
     steps = header["pixdim"][[5, 4] if bins_first else [4]] if frames > 1 else []
     frame_time = next(filter(None, (plausible_frame_time_ms(float(s), to_ms) for s in steps)), None)
+    if header["descrip"].item().startswith(b"TE="):  # dcm2niix stores the repetition time there
+        frame_time = None
     annotations = _annotations(header)
     acquisition = Acquisition(frame_time, stills=bool(annotations.get("stills")))
     return Scan(grid, frames, bins, read, acquisition, annotations)

@@ -8,6 +8,7 @@ from nnunet_ext.errors import InputError, about
 from nnunet_ext.imaging.formats import check_output_file, stem
 from nnunet_ext.imaging.geometry import Grid
 from nnunet_ext.imaging.io import open_scan, read_segmentation
+from nnunet_ext.imaging.key_slices import require_filled
 from nnunet_ext.imaging.label_order import check_label_order
 from nnunet_ext.imaging.labels import LV, LabelMap
 from nnunet_ext.imaging.nifti import write_nifti
@@ -86,11 +87,13 @@ def _derive(
 ) -> Reorientation:
     heart = None
     if file:
-        labels = read_segmentation(file, label_map)
+        labels = read_segmentation(file, label_map, respiratory_bin=0)
         with about(file):
             check_label_order(labels)
             heart = labels.on(grid).labels[labels.counts[..., LV].sum(axis=1).argmax()]
-            axes = axes_from_labels(heart, grid) if axes is None else axes
+            if axes is None:
+                require_filled(labels)
+                axes = axes_from_labels(heart, grid)
     return Reorientation.along(np.asarray(axes), grid, heart)
 
 

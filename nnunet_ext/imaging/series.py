@@ -11,6 +11,7 @@ from nnunet_ext.errors import InputError
 from nnunet_ext.imaging.geometry import Grid
 from nnunet_ext.imaging.labels import BACKGROUND, IGNORE, STRUCTURES
 
+MIN_STACK_SLICES = 4  # fewer cannot cover a ventricle
 MIN_CINE_FRAMES = 5  # fewer frames are separate pictures, such as ED and ES
 
 
@@ -20,6 +21,7 @@ class Acquisition:
 
     frame_time_ms: float | None = None
     stills: bool = False
+    beat_ms: float | None = None  # only where the frames do not span the beat
     height_cm: float | None = None
     weight_kg: float | None = None
     notes: tuple[str, ...] = ()  # choices made while reading, for the user to see
@@ -145,6 +147,11 @@ class Segmentation:
     @property
     def labelled_frames(self) -> list[int]:
         return np.flatnonzero(self.drawn.any(axis=(1, 2))).tolist()
+
+    @property
+    def drawn_frames(self) -> list[int]:
+        """The labelled frames that were not propagated."""
+        return [frame for frame in self.labelled_frames if frame not in self.propagated_frames]
 
     def standard(self) -> "Segmentation":
         return self.on(self.grid.reordered(self.grid.standard_order()))

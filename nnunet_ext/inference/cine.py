@@ -1,14 +1,17 @@
 """OF-net over a whole cine: the heart is found once, and each slice goes through as a sequence."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
+from nnunet_ext.hardware import batch_voxels
 from nnunet_ext.imaging.components import keep_largest
 from nnunet_ext.imaging.series import Series
 from nnunet_ext.inference import regions
+from nnunet_ext.inference.device_components import largest_on
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.regions import Box, Prediction
 from nnunet_ext.networks.preparation import Preparation, intensity_range
@@ -38,14 +41,19 @@ def segment_cine(
     while True:
         box = _network_box(model, heart, margin, size)
         to_image, filled = regions.back_to_image(matrices, box)
-        slices = []
-        for frames in series.pixels.swapaxes(0, 1):
-            logits = _logits(model, prepared(frames)[:, :, box[0], box[1]], stills=series.stills)
-            slices.append(regions.decide(regions.along_axes(logits.transpose(0, 1), to_image)))
-            advance(1 / shape[0])
-        labels, unsure = (np.stack(each, axis=1) for each in zip(*slices, strict=True))
+        parts = []
+        voxels = len(series) * math.prod(part.stop - part.start for part in box)
+        count = max(1, batch_voxels(model.device) // voxels)
+        for first in range(0, shape[0], count):
+            group = series.pixels[:, first : first + count]
+            frames = prepared(group.reshape(-1, *shape[1:]))[:, :, *box]
+            logits = _logits(model, frames, stills=series.stills, slices=group.shape[1])
+            logits = logits.transpose(0, 1).unflatten(1, group.shape[:2])
+            parts.append(regions.decide(regions.along_axes(logits, to_image)))
+            advance(group.shape[1] / shape[0])
+        labels, unsure = (np.concatenate(each, axis=1) for each in zip(*parts, strict=True))
         for frame in labels:
-            keep_largest(frame, thick_slices=True)
+            keep_largest(frame, thick_slices=True, largest=largest_on(model.device))
         if not regions.reaches_edge(np.any(labels, axis=(0, 1)), filled, shape[1:]):
             return [
                 regions.pasted(*each, (slice(None), *filled), shape)
@@ -54,11 +62,13 @@ def segment_cine(
         heart, margin = box, [2 * each for each in margin]
 
 
-def _logits(model: Model, frames: Tensor, *, stills: bool) -> Tensor:
+def _logits(model: Model, frames: Tensor, *, stills: bool, slices: int = 1) -> Tensor:
     height, width = frames.shape[2:]
     multiple = model.networks[0].size_multiple
     padded = F.pad(frames, (0, -width % multiple, 0, -height % multiple))
-    return model.logits(padded, "forward_sequence", stills=stills)[..., :height, :width]
+    return model.logits(padded, "forward_sequence", stills=stills, slices=slices)[
+        ..., :height, :width
+    ]
 
 
 def _scout(model: Model, series: Series, prepared: Callable[[np.ndarray], Tensor]) -> Box | None:

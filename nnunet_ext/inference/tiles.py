@@ -8,10 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from nnunet_ext.hardware import batch_voxels
 from nnunet_ext.inference.model import Model
 
-CPU_BATCH_VOXELS = 400_000
-CUDA_BYTES_PER_VOXEL = 3000  # a generous bound for a full-size network in half precision
 WHOLE_VOXELS = 128**3
 
 
@@ -40,7 +39,7 @@ def tiled_logits(model: Model, volume: Tensor, *, overlap: float) -> Tensor:
         volume.new_zeros(len(model.label_values), *padded.shape),
         torch.zeros_like(padded),
     )
-    batch = max(1, _batch_voxels(model.device) // math.prod(patch))
+    batch = max(1, batch_voxels(model.device) // math.prod(patch))
     for first in range(0, len(tiles), batch):
         group = tiles[first : first + batch]
         images = torch.stack([padded[tile] for tile in group])
@@ -63,9 +62,3 @@ def _tile_size(model: Model, shape: torch.Size) -> list[int]:
         multiple = np.prod(architecture["strides"], axis=0)
         patch = (-(-np.array(shape[-len(patch) :]) // multiple) * multiple).tolist()
     return [1] * (3 - len(patch)) + patch
-
-
-def _batch_voxels(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0] // CUDA_BYTES_PER_VOXEL
-    return CPU_BATCH_VOXELS

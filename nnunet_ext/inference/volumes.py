@@ -6,6 +6,7 @@ from torch import Tensor
 from nnunet_ext.imaging.components import keep_largest
 from nnunet_ext.imaging.geometry import AxisOrder, Grid, bounding_box
 from nnunet_ext.inference import regions
+from nnunet_ext.inference.device_components import largest_on
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.regions import Box, Prediction
 from nnunet_ext.inference.stock_preparation import StockPreparation
@@ -58,7 +59,11 @@ class VolumeSegmenter:
             logits = tiled_logits(model, preparation.resampled(normalised, box), overlap=0.5)
             to_image, filled = regions.back_to_image(preparation.to_image, box)
             classes, unsure = regions.decide(regions.along_axes(logits, to_image))
-            labels = keep_largest(model.label_values[classes], thick_slices=self.view.is_stack)
+            labels = keep_largest(
+                model.label_values[classes],
+                thick_slices=self.view.is_stack,
+                largest=largest_on(model.device),
+            )
             if not regions.reaches_edge(labels, filled, preparation.shape):
                 break
             self.box = regions.widened(box, margin, patch, preparation.size)

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from nnunet_ext.imaging.geometry import bounding_box
 from nnunet_ext.imaging.labels import BACKGROUND, IGNORE, LV, MYO, RV, STRUCTURES, TITLES
-from nnunet_ext.imaging.series import Segmentation
+from nnunet_ext.imaging.series import MIN_STACK_SLICES, Segmentation
 from nnunet_ext.measures.volumes import Function, base_is_last
 
 PASS, REVIEW, FAIL = VERDICTS = ("pass", "review", "fail")
@@ -28,7 +28,8 @@ DOUBT_PERCENT = (13.0, 22.0)
 ELONGATION = (1.5, 1.8)
 SLICE_DISTANCE_MM = (12.5, np.inf)
 APEX_AREA_PERCENT = (45.0, 75.0)
-MIN_SLICES = 4
+RV_PAST_BASE_MM = (15.0, np.inf)
+FULL_BASE_SHARE = 0.75  # of the widest slice
 MIN_LENGTH_TO_WIDTH = 0.85
 OPEN_RING_SHARE = 0.1  # of the pool's outline
 PLAUSIBLE = {
@@ -127,13 +128,24 @@ def _completeness(labels: Segmentation, function: Function, predicted: bool) -> 
         if predicted and present.any() and not present.all():
             reason = f"No {TITLES[name]} was found in {(~present).sum()} of {len(present)} frames."
             yield Finding("missing_frames", FAIL, reason)
-    for frame in labels.labelled_frames:
-        filled = np.flatnonzero(labels.counts[frame, :, LV])
-        if labels.grid.is_stack and (np.diff(filled) > 1).any():
-            level = FAIL if frame in (function.ed_frame, function.es_frame) else REVIEW
-            yield Finding("missing_slices", level, f"In frame {frame} the LV skips a slice.")
-            if level == FAIL:
-                return
+    measured, drawn = np.isfinite(function.curves_ml["lv"]).sum(), shown[:, 0].sum()
+    if (
+        not predicted
+        and function.ed_frame is not None
+        and (measured < drawn or 2 < drawn < len(shown))
+    ):
+        reason = f"Only {measured} of {len(shown)} frames have a whole LV; ED or ES may be another."
+        yield Finding("missing_frames", REVIEW, reason)
+    ends = [frame for frame in (function.ed_frame, function.es_frame) if frame is not None]
+    # One finding, the worst: a gap at ED or ES changes the results.
+    places = [(frame, name) for name in STRUCTURES for frame in ends]
+    for frame, name in [*places, *((frame, "lv") for frame in labels.labelled_frames)]:
+        filled = np.flatnonzero(labels.counts[frame, :, STRUCTURES[name]])
+        if (np.diff(filled) > 1).any():
+            level = FAIL if frame in ends and name == "lv" else REVIEW
+            yield Finding(
+                "missing_slices", level, f"In frame {frame} the {TITLES[name]} skips a slice."
+            )
             break
 
 
@@ -141,7 +153,7 @@ def _stack(labels: Segmentation, ed: int, es: int | None) -> Iterator[Finding]:
     areas = labels.counts[..., LV]
     spacing_mm = labels.grid.spacing_mm
     covered = np.flatnonzero(areas[ed])
-    if len(covered) < MIN_SLICES:
+    if len(covered) < MIN_STACK_SLICES:
         reason = (
             f"The LV is in only {len(covered)} slice(s). Volumes need a whole short-axis stack."
         )
@@ -163,18 +175,29 @@ def _stack(labels: Segmentation, ed: int, es: int | None) -> Iterator[Finding]:
     reason = "The LV is {:.1f} times as long as it is wide, as in a long-axis view."
     yield from _graded("view", float(np.sqrt(spread[1] / max(spread[0], 1e-6))), ELONGATION, reason)
 
-    apex, base = (0, -1) if base_is_last(areas[ed]) else (-1, 0)
+    apex, base = (0, -1) if base_is_last(labels.counts[ed]) else (-1, 0)
     reason = (
         "The stack ends short of the apex: its last slice has {:.0f} % of the LV's widest area."
     )
     yield from _graded(
         "coverage", 100 * areas[ed, apex] / areas[ed].max(), APEX_AREA_PERCENT, reason
     )
-    if es is not None and all(areas[frame, base] > 0.75 * areas[frame].max() for frame in (ed, es)):
+    if es is not None:
+        # Both valves move towards the apex in systole, out of a slice that lies at the base.
+        pools = [areas[ed], areas[es], labels.counts[es, :, RV]]
+        if all(each[base] >= FULL_BASE_SHARE * each.max() for each in pools):
+            reason = "The first slice holds full ventricles even at ES; the base may be missing."
+            yield Finding("coverage", REVIEW, reason)
+        last = np.where(
+            labels.counts[[ed, es], :, 1:4] > 0,
+            np.arange(len(areas[0]))[:: 1 if base else -1, None],
+            0,
+        ).max(axis=1)
+        beyond_mm = float((last[:, 2] - last[:, :2].max(axis=1)).max() * spacing_mm[0])
         reason = (
-            "The first slice holds a full LV even at ES, so the stack may start below the base."
+            "The RV goes on for {:.0f} mm past the LV's base, perhaps into the atrium or artery."
         )
-        yield Finding("coverage", REVIEW, reason)
+        yield from _graded("rv_extent", beyond_mm, RV_PAST_BASE_MM, reason)
     width_mm = 2 * np.sqrt(areas[ed].max() * spacing_mm[1:].prod() / np.pi)
     if len(covered) * spacing_mm[0] < MIN_LENGTH_TO_WIDTH * width_mm:
         yield Finding("coverage", FAIL, "The LV is shorter than it is wide, so slices are missing.")

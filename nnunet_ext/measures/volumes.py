@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnunet_ext.imaging.labels import IGNORE, STRUCTURES
+from nnunet_ext.imaging.labels import IGNORE, LV, STRUCTURES
 from nnunet_ext.imaging.series import MIN_CINE_FRAMES, Segmentation
 
 MYOCARDIUM_G_PER_ML = 1.05
@@ -18,7 +18,7 @@ CONVENTIONS = (
     "measured in the same frames.",
     "LV mass is the myocardial volume at ED times 1.05 g/mL.",
     "Peak rates are central differences of the volume curve round the cycle. The heart rate "
-    "assumes that the frames span one beat.",
+    "assumes that the frames span one beat, unless the DICOM header says otherwise.",
     "Indexed values are divided by Mosteller's body surface area.",
     "A value that could not be measured is null or a dash, never 0.",
 )
@@ -42,8 +42,9 @@ def ed_and_es(lv_ml: np.ndarray) -> tuple[int, int] | None:
     return int(np.nanargmax(lv_ml)), int(np.nanargmin(lv_ml))
 
 
-def base_is_last(areas: np.ndarray) -> bool:
-    """Whether a stack runs from apex to base, from the LV's area per slice: the base is wider."""
+def base_is_last(counts: np.ndarray) -> bool:
+    """Whether ``(slice, label)`` voxel counts run from apex to base: the heart is wider there."""
+    areas = counts[:, LV:IGNORE].sum(axis=1)
     covered = areas[areas > 0]
     half = len(covered) // 2
     return bool(covered[::-1][:half].sum() >= covered[:half].sum())
@@ -90,8 +91,9 @@ def measure_function(
     *,
     height_cm: float | None = None,
     weight_kg: float | None = None,
+    beat_ms: float | None = None,
 ) -> Function:
-    """Volumes, ejection fractions, mass and rates."""
+    """Volumes, ejection fractions, mass and rates. ``beat_ms`` is for frames short of a beat."""
     curves = volume_curves(segmentation)
     measured = curves["lv"].copy()
     measured[list(segmentation.propagated_frames)] = np.nan  # a propagated EF is no measurement
@@ -101,7 +103,7 @@ def measure_function(
         for frame in phases or (0, 0)
     )
     frames, step_ms = len(segmentation), segmentation.frame_time_ms or math.nan
-    rate_bpm = 60_000 / (frames * step_ms)
+    rate_bpm = 60_000 / (beat_ms or frames * step_ms)
     if (
         frames < MIN_RATE_FRAMES
         or not HEART_RATE_RANGE_BPM[0] <= rate_bpm <= HEART_RATE_RANGE_BPM[1]
@@ -113,6 +115,7 @@ def measure_function(
     for side in ("lv", "rv"):
         stroke = ed[side] - es[side]
         rates = cyclic_rate(curves[side], math.nan if segmentation.propagated_frames else step_ms)
+        rates = rates[1:-1] if beat_ms and frames > 2 else rates
         values |= {
             f"{side}_edv_ml": ed[side],
             f"{side}_esv_ml": es[side],

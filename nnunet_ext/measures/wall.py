@@ -63,7 +63,7 @@ def short_axis(pixels: np.ndarray, segmentation: Segmentation, ed_frame: int) ->
     if not segmentation.counts[ed_frame, :, LV : MYO + 1].any(axis=0).all():
         raise InputError("regional measures need the LV and its myocardium.")
     if grid.is_stack:
-        if not base_is_last(segmentation.counts[ed_frame, :, LV]):
+        if not base_is_last(segmentation.counts[ed_frame]):
             order = AxisOrder(flips=(True, False, True))
             pixels, labels, grid = order.apply(pixels), order.apply(labels), grid.reordered(order)
     else:

@@ -10,7 +10,7 @@ from loky import get_reusable_executor
 from torch import Tensor
 
 from nnunet_ext.errors import InputError
-from nnunet_ext.hardware import choose_device, usable_cores
+from nnunet_ext.hardware import batch_voxels, choose_device, usable_cores
 from nnunet_ext.jobs import end_with_parent
 from nnunet_ext.motion import demons
 from nnunet_ext.motion.ants_engine import WORKER_ENVIRONMENT, syn
@@ -18,7 +18,6 @@ from nnunet_ext.motion.demons import Demons
 from nnunet_ext.motion.warping import resize, smooth
 
 ENGINES = ("ants", "fast")
-BATCH_VOXELS = 400_000
 
 
 @dataclass(frozen=True)
@@ -86,9 +85,7 @@ def register_pairs(
     check_engine(engine)
     if engine == "fast":
         device = choose_device()
-        size = max(
-            usable_cores(), BATCH_VOXELS * (50 if device.type == "cuda" else 1) // fixed[0].numel()
-        )
+        size = max(usable_cores(), batch_voxels(device) // fixed[0].numel())
         batches = zip(fixed.to(device).split(size), moving.to(device).split(size), strict=True)
         forward, backward = zip(
             *(demons.register(*pair, task.fast) for pair in batches), strict=True

@@ -49,15 +49,15 @@ def window_neighbours(frames: Tensor, features: Sequence[Tensor]) -> Iterator[Ne
 
 
 def sequence_neighbours(
-    frames: Tensor, features: Tensor, *, k: int, cyclic: bool
+    frames: Tensor, features: Tensor, *, k: int, cyclic: bool, slices: int = 1
 ) -> Iterator[Neighbour]:
-    """Neighbours of every frame of one ``(time, 1, y, x)`` slice, from one flow per pair."""
-    time = torch.arange(len(frames), device=frames.device)
-    for direction in (-1, 1) if k else ():
+    """Neighbours of every frame in ``(time * slices, 1, y, x)``, from one flow per pair."""
+    images = torch.arange(len(frames), device=frames.device)
+    for direction in (-slices, slices) if k else ():
         flow = step = optical_flow(frames, frames.roll(-direction, 0))
         for distance in range(1, k + 1):
             if distance > 1:
                 flow = compose(flow, step.roll(-direction * (distance - 1), 0))
-            index = time + direction * distance
+            index = images + direction * distance
             present = ((index >= 0) & (index < len(frames))) | cyclic
             yield features[index % len(frames)], flow, present

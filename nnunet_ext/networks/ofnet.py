@@ -67,11 +67,11 @@ class OFNet(nn.Module):
             return self._logits(features, len(DEEP_SUPERVISION_SCALES))
         return self._logits(features, 1)[0]
 
-    def forward_sequence(self, frames: Tensor, *, stills: bool = False) -> Tensor:
-        """Logits for all ``(time, 1, y, x)`` frames of a slice; features and flow are made once."""
-        return self._logits(self.sequence_features(frames, stills=stills), 1)[0]
+    def forward_sequence(self, frames: Tensor, *, stills: bool = False, slices: int = 1) -> Tensor:
+        """Logits for ``(time * slices, 1, y, x)`` frames; features and flow are made once."""
+        return self._logits(self.sequence_features(frames, stills=stills, slices=slices), 1)[0]
 
-    def sequence_features(self, frames: Tensor, *, stills: bool = False) -> Tensor:
+    def sequence_features(self, frames: Tensor, *, stills: bool = False, slices: int = 1) -> Tensor:
         """What the segmenter sees of each frame. ``stills`` are not each other's neighbours."""
         features = self._extract(frames)
         if stills or not self.k:
@@ -79,7 +79,8 @@ class OFNet(nn.Module):
         features = features.float().contiguous()  # sums over channels are faster this way
         scaled = frames / self.intensity_max
         return self._aggregate(
-            features, sequence_neighbours(scaled, features, k=self.k, cyclic=self.cyclic)
+            features,
+            sequence_neighbours(scaled, features, k=self.k, cyclic=self.cyclic, slices=slices),
         )
 
     def fold_normalisation(self) -> None:

@@ -8,10 +8,10 @@ import torch
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
 from nnunet_ext.errors import InputError
-from nnunet_ext.files import read_json, write_json
+from nnunet_ext.files import digest, read_json, write_json
 from nnunet_ext.hardware import tune_cpu
 from nnunet_ext.plugin.optimizer import ConvMuon
-from nnunet_ext.plugin.registry import TRAINING_SUBJECTS_FILE
+from nnunet_ext.plugin.registry import TRAINING_RECORD
 
 WARM_UP, DECAY = 0.03, 0.7  # shares of a short schedule
 DEFAULT_DEVICE = torch.device("cuda")
@@ -65,15 +65,22 @@ class CardiacTrainer(nnUNetTrainer):
         return super().do_split()
 
     def on_train_start(self) -> None:
-        subjects = sorted(set(map(self.subject_of, self.do_split()[0])))
-        record = Path(self.output_folder, TRAINING_SUBJECTS_FILE)
-        if self.current_epoch and record.exists() and read_json(record) != subjects:
+        cases = sorted(self.do_split()[0])
+        labels = Path(self.preprocessed_dataset_folder_base, "gt_segmentations")
+        trained_on = {
+            "subjects": sorted(set(map(self.subject_of, cases))),
+            "labels_sha256": digest(
+                *(labels / f"{case}{self.dataset_json['file_ending']}" for case in cases)
+            ),
+        }
+        record = Path(self.output_folder, TRAINING_RECORD)
+        if self.current_epoch and record.exists() and read_json(record) != trained_on:
             raise InputError(
-                "the split changed since this training began. Start it again without --c."
+                "the training data changed since this run began. Start again without --c."
             )
         super().on_train_start()
         if self.local_rank == 0:
-            write_json(record, subjects)
+            write_json(record, trained_on)
 
     def plot_network_architecture(self) -> None:
         """Stock needs a package that it does not install, and logs that as a failure."""

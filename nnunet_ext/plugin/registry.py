@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-TRAINING_SUBJECTS_FILE = "training_subjects.json"  # in each fold's results
+TRAINING_RECORD = "trained_on.json"  # in each fold's results
 _CINE = ("nnUNetTrainerOFNet", "nnUNetTrainerOFNetMaxPool", "nnUNetTrainerCineUNet")
 
 NAMES: dict[str, dict[str, str]] = {

@@ -92,8 +92,8 @@ def links_needed(known: np.ndarray, *, cyclic: bool) -> list[int]:
     return sorted({index % len(known) for a, b in spans for index in range(a, b)})
 
 
-def _region(labels: np.ndarray, label: int) -> np.ndarray:
-    if label != MYO:
+def _region(labels: np.ndarray, label: int, *, with_pool: bool) -> np.ndarray:
+    if label != MYO or not with_pool:  # without a pool to hollow it out again, a ring stays a ring
         return labels == label
     wall = labels == MYO
     inside = wall | (
@@ -142,8 +142,9 @@ def carry(
     for label, flags in zip(STRUCTURES.values(), known.T, strict=True):
         for gap in gaps(np.flatnonzero(flags).tolist(), count, cyclic=cyclic):
             shared[gap].append(label)
+    with_pool = bool(known[:, LV - 1].any())
     outlines = {
-        (key, label): _signed_distance(_region(labels[key], label), spacing_mm)
+        (key, label): _signed_distance(_region(labels[key], label, with_pool=with_pool), spacing_mm)
         for key, label in {
             (end % count, label) for gap, own in shared.items() for end in gap for label in own
         }

@@ -8,6 +8,7 @@ from typing import Any
 from nnunet_ext import __version__
 from nnunet_ext.errors import InputError, about
 from nnunet_ext.files import digest, read_json, remove, require, visible, write_json
+from nnunet_ext.hardware import choose_device
 from nnunet_ext.imaging.discovery import case_name, find_scans
 from nnunet_ext.imaging.formats import check_output_file, is_volume_file, stem, with_companions
 from nnunet_ext.imaging.io import read_segmentation, read_series, write_segmentation
@@ -100,7 +101,7 @@ def _run(job: _Job) -> None:
                 f"{job.output} was corrected by hand. Move it, or choose another output."
             )
     series = read_series(job.image, respiratory_bin=job.respiratory_bin)
-    drawn = read_segmentation(job.labels, job.label_map)
+    drawn = read_segmentation(job.labels, job.label_map, respiratory_bin=job.respiratory_bin)
     from nnunet_ext.propagation.phases import propagate_phases
     from nnunet_ext.propagation.slices import propagate_slices
 
@@ -116,6 +117,7 @@ def _run(job: _Job) -> None:
         "propagated": result.propagated,
         "reliability": result.reliability,
         "warnings": result.warnings(healthy=job.healthy),
+        "device": choose_device().type if job.engine == "fast" else "cpu",
         "provenance": source,
         "output_sha256": digest(job.output),
     }

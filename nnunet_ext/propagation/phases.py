@@ -4,6 +4,7 @@ import numpy as np
 
 from nnunet_ext.errors import InputError
 from nnunet_ext.imaging.geometry import bounding_box
+from nnunet_ext.imaging.key_slices import require_filled
 from nnunet_ext.imaging.labels import IGNORE, MYO
 from nnunet_ext.imaging.series import MIN_CINE_FRAMES, Segmentation, Series
 from nnunet_ext.motion import registration
@@ -23,6 +24,8 @@ def propagate_phases(series: Series, drawn: Segmentation, *, engine: str = "ants
     keys = drawn.labelled_frames
     if not keys:
         raise InputError("no frame has labels.")
+    if not series.grid.is_stack:
+        require_filled(drawn)
     others = [frame for frame in range(len(series)) if frame not in keys]
     labels = np.where(drawn.labels == IGNORE, np.uint8(0), drawn.labels)
     spacing_mm, known, reliability = series.grid.spacing_mm, drawn.drawn, Reliability()

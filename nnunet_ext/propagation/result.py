@@ -23,6 +23,9 @@ class Propagation:
         for key, value in self.reliability.items():
             if key.endswith("_dice") and value is not None and value < MIN_AGREEMENT_DICE:
                 problems.append(f"The two directions agree poorly ({key} {value:.2f}).")
+        drift = self.reliability["myocardial_drift_percent"] or 0
+        if "frames" in self.propagated and drift > MAX_MISMATCH_PERCENT:
+            problems.append(f"The myocardial volume drifts by up to {drift:.0f} %.")
         if self.reliability["folded_percent"]:
             problems.append(
                 f"The registration folds in {self.reliability['folded_percent']} % of voxels."

@@ -17,7 +17,7 @@ from nnunet_ext.imaging.labels import COLOURS, TITLES
 
 
 def number(value: Any, digits: int = 0) -> str:
-    return "\N{EN DASH}" if value is None or math.isnan(value) else f"{value:.{digits}f}"
+    return "\N{EN DASH}" if value is None or math.isnan(value) else f"{value:z.{digits}f}"
 
 
 def array_base64(array: np.ndarray, dtype: str) -> str:

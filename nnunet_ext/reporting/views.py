@@ -64,7 +64,7 @@ def views_of(series: Series, segmentation: Segmentation) -> list[View]:
     """A stack from base to apex, or three orthogonal planes through an isotropic volume."""
     series, segmentation = series.standard(), segmentation.standard()
     if series.grid.is_stack:
-        areas = segmentation.counts[..., LV].sum(axis=0)
+        areas = segmentation.counts.sum(axis=0)
         slices = spread(0, len(areas) - 1, MAX_STACK_SLICES)
         return [
             _view(

@@ -49,8 +49,8 @@ class Options:
     def body(self, scan: Path) -> tuple[float | None, float | None]:
         """Height and weight as given, or else from an ACDC ``Info.cfg`` beside the scan."""
         height, weight = self.height_cm, self.weight_kg
-        if scan.name.lower().startswith(f"{scan.absolute().parent.name.lower()}_"):
-            info = read_info(scan.parent)
+        if scan.is_dir() or scan.name.lower().startswith(f"{scan.absolute().parent.name.lower()}_"):
+            info = read_info(scan if scan.is_dir() else scan.parent)
             height = info.number("height") if height is None else height
             weight = info.number("weight") if weight is None else weight
         for value, (low, high), what in (

@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnunet_ext.errors import InputError, about
-from nnunet_ext.files import read_json, remove, require, staged, write_json
+from nnunet_ext.files import (
+    check_ours,
+    mark_ours,
+    read_json,
+    remove,
+    require,
+    staged,
+    walk,
+    write_json,
+)
 from nnunet_ext.imaging.geometry import bounding_box
 from nnunet_ext.imaging.io import choose_bin, open_scan, read_segmentation
 from nnunet_ext.imaging.label_order import check_label_order
@@ -42,6 +51,7 @@ class _Labels:
     doubt: float | None = None
     findings: tuple[Finding, ...] = ()
     other_bins: tuple[dict[str, Any], ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 def analyze(
@@ -95,22 +105,24 @@ def run_analysis(
         labels = _predicted(scan, chosen, folder, options, advance) if folder else None
     labels = labels or _given(scan, chosen, Path(labels_file or ""), options)
 
-    kept = [
-        name
-        for name in ALWAYS_WRITTEN
-        if (output / name).resolve() in (path.resolve(), labels_file and labels_file.resolve())
-    ]
+    inputs = path.resolve(), labels_file and labels_file.resolve()
+    kept = [name for name in ALWAYS_WRITTEN if (output / name).resolve() in inputs]
+    check_ours(output, "analyze", (name for name in ALWAYS_WRITTEN if name not in kept))
     with staged(output, last=METRICS_FILE) as scratch, about(path):
         metrics = _write_results(
             scratch, scan, chosen, labels, options, options.body(path), provenance
         )
         for name in kept:
             remove(scratch / name)
-        metrics["files"] = sorted({*(entry.name for entry in scratch.iterdir()), *ALWAYS_WRITTEN})
+        written = (file.relative_to(scratch).as_posix() for file in walk(scratch))
+        metrics["files"] = sorted({*written, *ALWAYS_WRITTEN})
         write_json(scratch / METRICS_FILE, metrics)
+        mark_ours(output, "analyze")
     # Extras of an earlier run would describe other labels.
-    for name in set(stored.get("files", []) if stored else []) - set(metrics["files"]):
-        remove(output / Path(name).name)
+    stale = set(stored["files"] if stored else []) - set(metrics["files"])
+    for file in walk(output) if stale else ():
+        if file.relative_to(output).as_posix() in stale:
+            file.unlink()
     return metrics
 
 
@@ -171,7 +183,11 @@ def _predicted(
         )
         rows.append({"bin": each} | measure_function(segmentation).values)
     return _Labels(
-        segmentation, doubt, tuple(findings), tuple(sorted(rows, key=lambda row: row["bin"]))
+        segmentation,
+        doubt,
+        tuple(findings),
+        tuple(sorted(rows, key=lambda row: row["bin"])),
+        (f"Segmented on {model.device}.",),
     )
 
 
@@ -182,7 +198,12 @@ def _given(scan: Scan, chosen: int, file: Path, options: Options) -> _Labels:
         if not segmentation.labelled_frames:
             raise InputError("the labels are empty.")
         check_label_order(segmentation)
-    return _Labels(segmentation)
+    notes = []
+    if file != Path(options.segmentation or ""):
+        notes.append(f"Measured your corrected {SEGMENTATION_FILE}; no model was run.")
+    if len(frames := segmentation.labelled_frames) < scan.frames:
+        notes.append(f"ED and ES were chosen among the labelled frames, {frames}.")
+    return _Labels(segmentation, notes=tuple(notes))
 
 
 def _write_image(
@@ -228,6 +249,7 @@ def _write_results(
     function = measure_function(
         replace(segmentation, frame_time_ms=None) if series.stills else segmentation,
         height_cm=body[0] or acquisition.height_cm,
+        beat_ms=acquisition.beat_ms,
         weight_kg=body[1] or acquisition.weight_kg,
     )
     quality = assess(segmentation, function, doubt=labels.doubt, known=labels.findings)
@@ -244,7 +266,7 @@ def _write_results(
         "frames": scan.frames,
         "frame_time_ms": acquisition.frame_time_ms,
         "respiratory_bin": chosen if scan.bins > 1 else None,
-        "notes": [*acquisition.notes, *regional.remarks],
+        "notes": [*acquisition.notes, *labels.notes, *regional.remarks],
         "conventions": [*CONVENTIONS, *[BUNDLED_CONVENTION] * bundled],
         "provenance": provenance | {"grid": str(scan.grid)},
     }

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nnunet_ext.errors import InputError, about
-from nnunet_ext.files import file_name, read_json, require
+from nnunet_ext.files import check_ours, file_name, mark_ours, read_json, require
 from nnunet_ext.hardware import has_gpu, usable_cores
 from nnunet_ext.imaging.discovery import case_name, find_scans, parse_series
 from nnunet_ext.imaging.labels import parse_label_map
@@ -53,6 +53,8 @@ def cohort(
             workers = replace(workers, count=workers.count or 1)
     if workers.executor == "here":
         workers = replace(workers, count=workers.count or min(usable_cores(), MAX_DEFAULT_WORKERS))
+    check_ours(output, "cohort", _TAKEN_NAMES)
+    mark_ours(output, "cohort")
     rows = {}
     for job, problem in workers.run(_analyse, jobs, output / ".logs"):
         rows[job.subject] = row = _row(job, problem)

@@ -1,5 +1,6 @@
 """Cross-validation: stock training of each fold, whose model alone predicts its test subjects."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +15,20 @@ from nnunet_ext.conversion.dataset import (
     read_cases,
 )
 from nnunet_ext.errors import InputError
-from nnunet_ext.files import atomic, digest, file_name, read_json, remove, write_json
+from nnunet_ext.files import (
+    atomic,
+    check_ours,
+    digest,
+    file_name,
+    mark_ours,
+    read_json,
+    remove,
+    write_json,
+)
 from nnunet_ext.hardware import has_gpu, usable_cores
 from nnunet_ext.inference.model_folder import CHECKPOINT, ModelFolder
 from nnunet_ext.jobs import Workers
-from nnunet_ext.plugin.registry import NAMES, TRAINING_SUBJECTS_FILE
+from nnunet_ext.plugin.registry import NAMES, TRAINING_RECORD
 from nnunet_ext.tables import write_rows
 from nnunet_ext.workflows.evaluate import evaluate
 from nnunet_ext.workflows.stock import run_stock
@@ -40,6 +50,7 @@ class _Fold:
     trainer: str
     plans: str
     number: int
+    trained: tuple[Case, ...]
     tested: tuple[Case, ...]
     device: str
     output: Path
@@ -73,7 +84,12 @@ def crossval(
         raise InputError(f"there is no dataset {dataset_id} in nnUNet_raw.")
     output, cases = Path(output).absolute(), {case.case: case for case in read_cases(dataset)}
     configuration, trainer, family = _DEFAULTS[read_json(dataset / "dataset.json")[KEY]["kind"]]
+    workers = workers or Workers()
     trainers = list(dict.fromkeys(trainers)) or [trainer]
+    if foreign := [name for name in trainers if name not in NAMES["trainer"]]:
+        raise InputError(
+            f"{foreign[0]} is not one of our trainers; 'nnunet-ext doctor' lists them."
+        )
     sizes = {
         {"quick": "Small", "bundled": "Small", "paper": "Paper"}.get(name.rpartition("_")[2], "")
         for name in trainers
@@ -85,6 +101,8 @@ def crossval(
     if not splits or not set(map(str, folds)) <= set(map(str, range(len(splits)))):
         raise InputError(f"{dataset.name} has {len(splits)} folds, counted from 0.")
 
+    check_ours(output, "crossval", ("folds", "reference", "predictions", "subjects.csv"))
+    mark_ours(output, "crossval")
     _preprocess(dataset_id, dataset, configuration, plans, family, output, progress)
     # A cine dataset has no test folds. Its validation folds serve, since they choose nothing.
     jobs = [
@@ -94,6 +112,7 @@ def crossval(
             name,
             plans,
             number,
+            tuple(cases[c] for c in sorted(split["train"])),
             tuple(cases[c] for c in split.get("test", split["val"])),
             device,
             output,
@@ -102,9 +121,14 @@ def crossval(
         for number, split in enumerate(splits)
         if not folds or str(number) in map(str, folds)
     ]
-    progress(f"Training and testing {len(jobs)} fold(s); the logs are in {output / 'logs'}")
+    where = (
+        ("a GPU" if has_gpu(device) else "the CPU")
+        if workers.executor == "here"
+        else workers.executor
+    )
+    progress(f"Running {len(jobs)} fold(s) on {where}; the logs are in {output / 'logs'}")
     failures = []
-    for job, problem in (workers or Workers()).run(_run, jobs, output / "logs"):
+    for job, problem in workers.run(_run, jobs, output / "logs"):
         progress(f"{job.trainer} fold {job.number}: {problem or 'done'}")
         failures += [f"{job.trainer} fold {job.number}: {problem}"] if problem else []
     if failures:
@@ -189,24 +213,19 @@ def _run(fold: _Fold) -> None:
             "-p",
             fold.plans,
         ]
-        environment = (
-            {"CUDA_VISIBLE_DEVICES": fold.device.partition(":")[2]} if ":" in fold.device else {}
-        )
+        environment = _only_gpu(int(fold.device[5:])) if fold.device.startswith("cuda:") else {}
         run_stock(
             [*command, "--c", "-device", device],
             fold.output / "logs" / f"{fold.trainer}_fold_{fold.number}.log",
             environment,
         )
-    if not (results / TRAINING_SUBJECTS_FILE).exists():
+    trained = read_json(results / TRAINING_RECORD)
+    if seen := {file_name(case.subject) for case in fold.tested} & set(trained["subjects"]):
         raise InputError(
-            f"{results} does not record its training subjects; use one of our trainers."
+            f"{results} was trained on {min(seen)}, one of its test subjects. Remove it."
         )
-    if seen := {file_name(case.subject) for case in fold.tested} & set(
-        read_json(results / TRAINING_SUBJECTS_FILE)
-    ):
-        raise InputError(
-            f"{results} was trained on {min(seen)}, which it would be tested on. Remove it."
-        )
+    if trained["labels_sha256"] != digest(*(case.labels(fold.dataset) for case in fold.trained)):
+        raise InputError(f"{results} was trained on an earlier form of the dataset. Remove it.")
 
     folder, record = ModelFolder.find(fold.model, [fold.number]), fold.predictions / "source.json"
     source = [folder.sha256, digest(*(case.image(fold.dataset) for case in fold.tested))]
@@ -230,6 +249,12 @@ def _run(fold: _Fold) -> None:
                 fold.predictions / f"{case.case}.nii.gz",
                 axes=open_scan(image).grid.directions,
             )
+
+
+def _only_gpu(index: int) -> dict[str, str]:
+    """Stock training takes the first visible GPU."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return {"CUDA_VISIBLE_DEVICES": visible.split(",")[index] if visible else str(index)}
 
 
 def _gather(folder: Path, files: list[Path]) -> None:

@@ -12,7 +12,7 @@ from nnunet_ext.conversion.convert import convert
 from nnunet_ext.conversion.free_running import convert_free_running
 from nnunet_ext.errors import InputError
 from nnunet_ext.evaluation.overlap import dice
-from nnunet_ext.files import read_json, remove, write_json
+from nnunet_ext.files import check_ours, mark_ours, read_json, remove, write_json
 from nnunet_ext.hardware import choose_device
 from nnunet_ext.imaging.io import read_segmentation, write_segmentation, write_series
 from nnunet_ext.imaging.labels import STRUCTURES
@@ -24,7 +24,6 @@ from nnunet_ext.workflows.stock import run_stock
 
 KINDS = ("cine", "free-running")
 DATASET_ID, UNSEEN_SEED = 901, 99
-MARKER = ".nnunet_ext-demo"
 
 
 @dataclass(frozen=True)
@@ -72,12 +71,11 @@ def demo(
     if kind not in KINDS:
         raise InputError(f"unknown demo {kind!r}; expected {' or '.join(KINDS)}.")
     folder, recipe = Path(output).absolute(), _RECIPES[kind]
-    if folder.exists() and any(folder.iterdir()) and not (folder / MARKER).exists():
-        raise InputError(f"{folder} holds other files. Choose an empty or new folder with -o.")
-    for name in (*FOLDERS, "phantoms", "unseen", "predicted", "result", "nnunet.log"):
+    made = (*FOLDERS, "phantoms", "unseen", "predicted", "result", "nnunet.log")
+    check_ours(folder, "demo", made)
+    mark_ours(folder, "demo")
+    for name in made:
         remove(folder / name)
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / MARKER).touch()
     device = choose_device().type
 
     def stock(line: str) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from nnunet_ext.errors import InputError
 from nnunet_ext.evaluation.pairing import pair
 from nnunet_ext.evaluation.subjects import REFERENCE, Scoring
-from nnunet_ext.files import remove, staged
+from nnunet_ext.files import check_ours, mark_ours, remove, staged
 from nnunet_ext.hardware import usable_cores
 from nnunet_ext.imaging.labels import LabelMap
 from nnunet_ext.tables import write_table
@@ -40,6 +40,7 @@ def evaluate(
     reference_map: LabelMap | None = None,
     prediction_map: LabelMap | None = None,
     clinical_only: bool = False,
+    respiratory_bin: int | None = None,
     image: Path | str | None = None,
     model_folder: Path | str | None = None,
     figures: bool = True,
@@ -54,9 +55,10 @@ def evaluate(
         f"{name} (predicted)" if name == REFERENCE else name: Path(folder)
         for name, folder in named.items()
     }
+    check_ours(Path(output), "evaluate", ["report.html", *(f"{name}.csv" for name in TABLES)])
     found, remarks = pair(Path(reference), methods, Path(subjects) if subjects else None)
     score, count = (
-        Scoring(reference_map, prediction_map, clinical_only),
+        Scoring(reference_map, prediction_map, clinical_only, respiratory_bin),
         min(usable_cores(), len(found) // SUBJECTS_PER_WORKER),
     )
     rows: Iterable = map(score, found)
@@ -91,6 +93,7 @@ def evaluate(
                 open_scan(image), load_model(ModelFolder.find(model_folder)), scratch / "figures"
             )
         write_evaluation_report(scratch / "report.html", evaluation, drawn)
+        mark_ours(Path(output), "evaluate")
     for name in set(TABLES) - set(tables):  # from an earlier evaluation
         remove(Path(output, f"{name}.csv"))
     return evaluation

@@ -1,0 +1,51 @@
+"""The peer for propagation: a plain loop over ANTs' SyNOnly defaults, on the same heart crop.
+
+    python benchmarks/ants_loop.py {slices,phases} IMAGE LABELS OUTPUT
+
+Each unlabelled image is registered once, to the nearest labelled one.
+"""
+
+import sys
+import tempfile
+
+import ants
+import nibabel as nib
+import numpy as np
+
+from nnunet_ext.imaging.geometry import bounding_box
+
+MARGIN_MM = 15.0
+
+
+def fill(images, labels, spacing, cyclic):
+    keys = np.flatnonzero(labels.reshape(len(labels), -1).any(axis=1))
+    for index in sorted(
+        set(range(len(labels)) if cyclic else range(keys[0], keys[-1])) - set(keys)
+    ):
+        distance = np.abs(keys - index)
+        key = keys[(np.minimum(distance, len(labels) - distance) if cyclic else distance).argmin()]
+        fixed, moving, drawn = (
+            ants.from_numpy(each.astype(np.float32), spacing=spacing)
+            for each in (images[index], images[key], labels[key])
+        )
+        with tempfile.TemporaryDirectory() as scratch:
+            found = ants.registration(fixed, moving, "SyNOnly", outprefix=f"{scratch}/")
+            labels[index] = ants.apply_transforms(
+                fixed, drawn, found["fwdtransforms"], "genericLabel"
+            ).numpy()
+
+
+def main(across, image, drawn, output):
+    source = nib.load(drawn)
+    images, labels = np.asarray(nib.load(image).dataobj).T, np.array(source.dataobj).T
+    spacing = tuple(map(float, source.header.get_zooms()[2::-1]))
+    box = bounding_box(labels.any(axis=0), MARGIN_MM / np.array(spacing))
+    if across == "phases":
+        fill(images[:, *box], labels[:, *box], spacing, cyclic=True)
+    for frame in np.flatnonzero(labels.any(axis=(1, 2, 3))) if across == "slices" else ():
+        fill(images[frame][box], labels[frame][box], spacing[1:], cyclic=False)
+    nib.save(nib.Nifti1Image(labels.T, source.affine, source.header), output)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,371 @@
+"""Our commands beside the stock tools, as whole processes in one run.
+
+    python benchmarks/speed.py DATA WORK JOB...
+
+JOB is cine, analyze, volumes, propagation, training, cohort, start or growth. 'volumes' needs the
+model that 'experiments.py WORK free-running' trains. Run nothing else meanwhile.
+"""
+
+import os
+import shutil
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from timing import report, timed
+
+from nnunet_ext.conversion.convert import convert
+from nnunet_ext.conversion.dataset import find_dataset
+from nnunet_ext.evaluation.overlap import dice
+from nnunet_ext.files import remove, write_json
+from nnunet_ext.hardware import choose_device
+from nnunet_ext.imaging.io import read_segmentation, read_series, write_segmentation, write_series
+from nnunet_ext.imaging.labels import LV, MYO, RV, STRUCTURES
+from nnunet_ext.inference.bundled import BUNDLED_MODEL
+from nnunet_ext.plugin.installation import FOLDERS
+from nnunet_ext.workflows.phantom import Phantom
+from nnunet_ext.workflows.phantom.cohorts import key_slices_only
+
+DEVICE = choose_device().type
+STUDY = "sunnybrook/dicoms/SCD0000401.zip"  # kept out of the bundled model's training
+
+
+def ours(*arguments, **options):
+    return timed("nnunet-ext", *arguments, **options)
+
+
+def stock(source, output, model, fold, *options):
+    arguments = (
+        "-i",
+        source,
+        "-o",
+        output,
+        "-m",
+        model,
+        "-f",
+        fold,
+        "-device",
+        DEVICE,
+        "-npp",
+        1,
+        "-nps",
+        1,
+    )
+    return timed("nnUNetv2_predict_from_modelfolder", *arguments, *options)
+
+
+def mean_dice(found, truth, labels=(LV, MYO, RV)):
+    return round(float(np.mean([dice(found == label, truth == label) for label in labels])), 4)
+
+
+def sunnybrook(data):
+    if not find_dataset(802):
+        convert("sunnybrook", data / "sunnybrook", 802)
+    return find_dataset(802)
+
+
+def cine(data, work):
+    """Stock with mirroring would take over ten minutes, so it gets 5 of the 20 frames."""
+    dataset = sunnybrook(data)
+    series = read_series(dataset / "imagesTr/SCD0000401_0000.nii.gz")
+    truth = read_segmentation(dataset / "labelsTr/SCD0000401.nii.gz").standard()
+    ed = int(truth.drawn[..., MYO - 1].sum(axis=1).argmax())
+    window = (ed + np.arange(-2, 3)) % len(series)
+    write_series(work / "cine/a_0000.nii.gz", series)
+    write_series(work / "part/a_0000.nii.gz", replace(series, pixels=series.pixels[window]))
+
+    def accuracy(folder, frame):
+        drawn, found = (
+            truth.drawn[ed, :, MYO - 1],
+            read_segmentation(work / folder / "a.nii.gz").standard(),
+        )
+        return mean_dice(found.labels[frame, drawn], truth.labels[ed, drawn], (LV, MYO))
+
+    mine = ours("predict", "-i", work / "cine", "-o", work / "ours")
+    for name, source, options, scale, frame in (
+        ("plain", "cine", ["--disable_tta"], 1, ed),
+        ("mirrored", "part", [], 4, 2),
+    ):
+        peer = stock(work / source, work / name, BUNDLED_MODEL, "all", *options)
+        report(
+            f"predict, cine, against {name}",
+            mine,
+            peer,
+            scale=scale,
+            note=f"Dice at ED {accuracy('ours', ed)} and {accuracy(name, frame)}",
+        )
+
+
+def default_2d_model(data, work):
+    """Stock nnU-Net's own 2D plan for the Sunnybrook frames, with untrained weights."""
+    from nnunetv2.run.run_training import get_trainer_from_args
+
+    raw = work / "nnUNet_raw/Dataset820_Stock"
+    images = sorted(sunnybrook(data).glob("imagesTr/*"))
+    for number, file in enumerate(images):
+        series = read_series(file)
+        write_series(
+            raw / f"imagesTr/{number}_0000.nii.gz", replace(series, pixels=series.pixels[:1])
+        )
+        labels = read_segmentation(
+            file.parent.with_name("labelsTr") / file.name.replace("_0000", "")
+        )
+        write_segmentation(
+            raw / f"labelsTr/{number}.nii.gz",
+            replace(labels, labels=labels.labels[labels.labelled_frames[-1:]] % 4, declared=None),
+        )
+    labels = {"background": 0, **STRUCTURES}
+    write_json(
+        raw / "dataset.json",
+        {
+            "channel_names": {"0": "MR"},
+            "labels": labels,
+            "numTraining": len(images),
+            "file_ending": ".nii.gz",
+        },
+    )
+    timed("nnUNetv2_plan_and_preprocess", "-d", 820, "-c", "2d", "-npfp", 1, "-np", 1)
+    trainer = get_trainer_from_args("820", "2d", 0, device=torch.device("cpu"))
+    trainer.initialize()
+    trainer.inference_allowed_mirroring_axes = (0, 1)
+    trainer.save_checkpoint(f"{trainer.output_folder}/checkpoint_final.pth")
+    write_json(Path(trainer.output_folder_base, "plans.json"), trainer.plans_manager.plans)
+    write_json(Path(trainer.output_folder_base, "dataset.json"), trainer.dataset_json)
+    return trainer.output_folder_base
+
+
+def analyze(data, work):
+    model = default_2d_model(data, work)
+    ours("split", data / STUDY, "-o", work / "frames")
+    remove(work / "analysis")
+    mine = ours("analyze", data / STUDY, "-o", work / "analysis")
+    report(
+        "analyze against the default 2D plan",
+        mine,
+        stock(work / "frames", work / "default", model, 0),
+    )
+    report(
+        "analyze against our predict",
+        mine,
+        ours("predict", "-i", data / STUDY, "-o", work / "ours"),
+    )
+
+
+def large_phantom(work, size, voxel_mm, **options):
+    folder = work / f"phantom{size}"
+    if not folder.exists():
+        subject = Phantom(300)
+        series, truth = subject.render(subject.isotropic_grid(size, voxel_mm, **options), 20)
+        write_series(folder / "a.nii.gz", series)
+        write_segmentation(folder / "truth.nii.gz", truth)
+    return folder / "a.nii.gz", read_segmentation(folder / "truth.nii.gz")
+
+
+def volumes(data, work):
+    """Stock with mirroring would take minutes per run, so it gets 4 of the 20 phases."""
+    model = next(work.glob("nnUNet_results/Dataset812_*/*"))
+    image, truth = large_phantom(work, 160, 1.2)
+    ours("split", image, "-o", work / "phases")
+    (work / "few").mkdir(exist_ok=True)
+    for file in sorted((work / "phases").iterdir())[::5]:
+        shutil.copy(file, work / "few")
+    mine = ours("predict", "-i", image, "-o", work / "ours3d", "-m", model)
+    found = read_segmentation(work / "ours3d/a.nii.gz").labels[::5]
+    for name, source, options, scale in (
+        ("plain", "phases", ["--disable_tta"], 1),
+        ("mirrored", "few", [], 5),
+    ):
+        peer = stock(work / source, work / f"{name}3d", model, 0, *options)
+        theirs = np.concatenate(
+            [
+                read_segmentation(work / f"{name}3d/a_phase{t:02d}.nii.gz").labels
+                for t in range(0, 20, 5)
+            ]
+        )
+        note = (
+            f"Dice {mean_dice(found, truth.labels[::5])} and {mean_dice(theirs, truth.labels[::5])}"
+        )
+        report(f"predict, 20 x 160^3, against {name}", mine, peer, scale=scale, note=note)
+    series = read_series(image)
+    write_series(work / "long.nii", replace(series, pixels=np.concatenate([series.pixels] * 4)))
+    report(
+        "predict, 80 x 160^3",
+        ours("predict", "-i", work / "long.nii", "-o", work / "ours3d", "-m", model),
+    )
+    report("analyze, 20 x 160^3", ours("analyze", image, "-o", work / "analysis3d", "-m", model))
+
+
+def propagation(data, work):
+    image, truth = large_phantom(work, 96, 1.6, aligned=True)
+    ends = np.isin(range(20), (0, 8))
+    inputs = {
+        "phases": replace(truth, labels=truth.labels * ends[:, None, None, None].astype(np.uint8)),
+        "slices": key_slices_only(truth, (0, 8)),
+    }
+    for across, drawn in inputs.items():
+        write_segmentation(work / "drawn.nii.gz", drawn)
+        scored, files = ends == (across == "slices"), (image, work / "drawn.nii.gz")
+
+        def accuracy(name, scored=scored):
+            return mean_dice(
+                read_segmentation(work / f"{name}.nii.gz").labels[scored], truth.labels[scored]
+            )
+
+        peer = timed(
+            "python", Path(__file__).with_name("ants_loop.py"), across, *files, work / "loop.nii.gz"
+        )
+        for engine in ("ants", "fast"):
+            remove(work / f"{engine}.json")
+            remove(work / f"{engine}.nii.gz")
+            mine = ours(
+                "propagate", across, *files, "-o", work / f"{engine}.nii.gz", "--engine", engine
+            )
+            report(
+                f"propagate {across}, {engine}",
+                mine,
+                peer,
+                note=f"Dice {accuracy(engine)} and {accuracy('loop')}",
+            )
+
+
+def training(data, work):
+    from nnunetv2.run.run_training import get_trainer_from_args
+
+    sunnybrook(data)
+    if not any(work.glob("nnUNet_preprocessed/Dataset802_*/OFNetSmallPlans.json")):
+        timed(
+            "nnUNetv2_plan_and_preprocess",
+            "-d",
+            802,
+            "-pl",
+            "OFNetPlannerSmall",
+            "-c",
+            "2d",
+            "-npfp",
+            1,
+            "-np",
+            1,
+        )
+    os.environ["nnUNet_results"] = str(work / "unused")
+    for name, stills in (
+        ("CineUNet_quick", False),
+        ("OFNet_quick", False),
+        ("OFNet_quick", True),
+        ("OFNet", False),
+    ):
+        trainer = get_trainer_from_args(
+            "802",
+            "2d",
+            "all",
+            f"nnUNetTrainer{name}",
+            "OFNetSmallPlans",
+            device=torch.device(DEVICE),
+        )
+        trainer.on_train_start()
+        trainer.on_train_epoch_start()
+        times = []
+        for _ in range(14):
+            start = time.perf_counter()
+            batch = next(trainer.dataloader_train)
+            loaded = time.perf_counter()
+            trainer.train_step(batch | {"data": batch["data"][:, [2] * 5]} if stills else batch)
+            times.append((loaded - start, time.perf_counter() - loaded))
+        trainer.on_train_end()
+        print(
+            f"training {name}{', stills' * stills}: wait and step in ms",
+            (1000 * np.median(times, axis=0)).round(),
+            file=sys.stderr,
+        )
+    os.environ["nnUNet_results"] = str(work / "nnUNet_results")
+
+
+def cohort(data, work):
+    studies = sorted(data.glob("sunnybrook/dicoms/*.zip"))
+    singles = [ours("analyze", study, "-o", work / "analysis") for study in studies]
+    remove(work / "cohort")
+    rows = [f"{copy}{study.stem},{study.absolute()}" for copy in "abc" for study in studies]
+    (work / "scans.csv").write_text("\n".join(["subject,image", *rows]))
+    total = replace(singles[0], seconds=sum(run.seconds for run in singles))
+    report(
+        "cohort of 12 against analyze of 4",
+        ours("cohort", work / "scans.csv", "-o", work / "cohort"),
+        total,
+        scale=3,
+    )
+
+
+def start(data, work):
+    report("--help", ours("--help"))
+    report("a bad path", ours("analyze", "nowhere", "-o", work / "unused", expect=2))
+
+
+def growth(data, work):
+    """Each command on a usual input and on one ten times as large."""
+    subjects = sorted(data.glob("acdc/training/*"))
+    series, (image, truth) = read_series(data / STUDY), large_phantom(work, 96, 1.6, aligned=True)
+    volume = read_series(image)
+    for times in (1, 10):
+        folder = work / f"growth{times}"
+        remove(folder)
+        for subject in subjects[: 10 * times]:
+            shutil.copytree(subject, folder / "acdc" / subject.name, copy_function=shutil.copyfile)
+            for file in subject.glob("*_gt.nii.gz"):
+                labels = read_segmentation(file, {1: 3, 2: 2, 3: 1})
+                write_segmentation(
+                    folder / "found" / file.name.replace("_gt", ""),
+                    replace(labels, labels=np.roll(labels.labels, 1, -1)),
+                )
+        report(
+            f"convert, {10 * times} subjects",
+            ours("convert", "acdc", folder / "acdc", "-d", 830, "--overwrite"),
+        )
+        options = (
+            "--prediction",
+            folder / "found",
+            "--reference-labels",
+            "lv=3,myo=2,rv=1",
+            "-o",
+            folder / "scores",
+        )
+        report(
+            f"evaluate, {20 * times} volumes",
+            ours("evaluate", "--reference", folder / "acdc", *options),
+        )
+        write_series(
+            folder / "cine.nii.gz", replace(series, pixels=series.pixels.repeat(times, axis=0))
+        )
+        report(
+            f"analyze, {20 * times} frames",
+            ours("analyze", folder / "cine.nii.gz", "-o", folder / "result"),
+        )
+        options = "--segmentation", folder / "result/segmentation.nii.gz", "-o", folder / "again"
+        report(
+            f"measures and report, {20 * times} frames",
+            ours("analyze", folder / "cine.nii.gz", *options),
+        )
+        write_series(
+            folder / "volume.nii.gz", replace(volume, pixels=volume.pixels.repeat(times, axis=0))
+        )
+        write_segmentation(folder / "heart.nii.gz", replace(truth, labels=truth.labels[:1]))
+        options = "--segmentation", folder / "heart.nii.gz", "-o", folder / "turned.nii.gz"
+        report(
+            f"reorient, {20 * times} x 96^3", ours("reorient", folder / "volume.nii.gz", *options)
+        )
+
+
+def main(data, work, *names):
+    work = Path(work).absolute()
+    os.environ.update({name: str(work / name) for name in FOLDERS})
+    jobs = {
+        job.__name__: job
+        for job in (cine, analyze, volumes, propagation, training, cohort, start, growth)
+    }
+    for name in names or jobs:
+        jobs[name](Path(data), work)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
