@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -122,10 +123,14 @@ def _rows(
     path: Path, header: list[str], columns: dict[str, int], lines: list[tuple[int, list[str]]]
 ) -> list[Row]:
     rows = []
+    cohorts: dict[str, str] = {}
     for number, cells in lines:
         if not any(cells) or cells == header or (cells[0].startswith("#") and not any(cells[1:])):
             continue
         named = {name: cells[index] for name, index in columns.items() if index < len(cells)}
+        if "cohort" in named:  # "Control" and "control." are one cohort, spelt as it first was
+            key = unicodedata.normalize("NFKC", named["cohort"]).casefold().rstrip(".")
+            named["cohort"] = cohorts.setdefault(key, named["cohort"])
         row = Row(path, number, named)
         if any(cells[len(header) :]):
             raise row.error("more cells than the header has. Put quotes round a cell with commas.")

@@ -58,3 +58,9 @@ def test_text_stays_text_and_numbers_stay_numbers(tmp_path):
         "",
         "",
     ]
+
+
+def test_a_cohort_is_one_however_it_is_spelt(tmp_path):
+    (tmp_path / "t.csv").write_text("cohort\nHFrEF\nhfref.\nControl\n")
+    rows = read_table(tmp_path / "t.csv", ["cohort"])
+    assert [row.text("cohort") for row in rows] == ["HFrEF", "HFrEF", "Control"]

@@ -20,7 +20,8 @@ from nnunet_ext.motion.warping import (
 )
 
 MAX_STEP_VOXELS = 0.45
-MIN_JACOBIAN = 0.1
+MAX_VOLUME_RATIO = 4.0  # either way; more would also stall the inversion
+INVERSE_VOLUME_RATIO = 100.0
 INVERSION_STEPS, INVERSION_TOLERANCE_VOXELS = 30, 0.1
 
 
@@ -51,8 +52,8 @@ def register(fixed: Tensor, moving: Tensor, settings: Demons) -> tuple[Tensor, T
             step = sums[:, :rank] / (sums[:, rank:] + settings.damping)
             step *= (1 + step.square().sum(dim=1, keepdim=True) / MAX_STEP_VOXELS**2).rsqrt()
             field = smooth(compose(step, field), settings.field_sigma)
-    field = _unfolded(resize_field(field, fixed.shape[2:]))
-    return field, _unfolded(invert(field))
+    field = _unfolded(resize_field(field, fixed.shape[2:]), MAX_VOLUME_RATIO)
+    return field, _unfolded(invert(field), INVERSE_VOLUME_RATIO)
 
 
 def invert(field: Tensor) -> Tensor:
@@ -63,13 +64,15 @@ def invert(field: Tensor) -> Tensor:
         worst = error.flatten(1).abs().amax(dim=1).view(-1, *[1] * (field.ndim - 1))
         if worst.max() < INVERSION_TOLERANCE_VOXELS:
             break
-        inverse = inverse - 0.7 * error * (worst >= INVERSION_TOLERANCE_VOXELS)
+        inverse = inverse - 0.6 * error * (worst >= INVERSION_TOLERANCE_VOXELS)
     return inverse
 
 
-def _unfolded(field: Tensor) -> Tensor:
-    """Smooth a field, just where it comes close to folding, until it no longer does."""
-    while (tight := jacobian_determinant(field)[:, None] < MIN_JACOBIAN).any():
+def _unfolded(field: Tensor, ratio: float) -> Tensor:
+    """Smooth a field, just where it changes volume by more than ``ratio``, until it does not."""
+    while True:
+        determinant = jacobian_determinant(field)[:, None]
+        if not (tight := (determinant < 1 / ratio) | (determinant > ratio)).any():
+            return field
         near = (smooth(tight.float(), 2.0) * 30).clamp(max=1)
         field = torch.lerp(field, 0.99 * smooth(field, 1.0), near)
-    return field
