@@ -39,7 +39,7 @@ def root(tmp_path_factory):
         for file in (root / "cine/labels").iterdir():  # nobody drew the RV, nor most slices
             labels = read_segmentation(file)
             labels.labels[labels.labels == RV] = 0
-            labels.labels[:, :5] = labels.labels[:, 6:] = 4
+            labels.labels[:, :5] = labels.labels[:, 6:] = 0
             write_segmentation(file, labels)
         convert("cine", manifest, 1)
         manifest = write_cohort(

@@ -1,5 +1,7 @@
 """The entry point. Commands import what they need when they run, so that help answers at once."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -51,6 +53,9 @@ def _options(
 
 
 def main() -> None:
+    # PyTorch's import makes millions of objects that the collector would keep visiting.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(joined_folds(sys.argv[1:]), prog_name="nnunet-ext")
     except (InputError, OSError) as error:

@@ -1,8 +1,6 @@
 """NIfTI files, read and written one frame at a time."""
 
-import gzip
 import json
-import zlib
 from collections.abc import Iterable, Mapping
 from itertools import chain
 from pathlib import Path
@@ -10,6 +8,7 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+from isal import igzip, isal_zlib
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
@@ -24,11 +23,11 @@ SPACING_AGREEMENT = 0.02
 FRAME_TIME_RANGE_MS = (2.0, 400.0)
 _TO_MM = {1: 1000.0, 3: 0.001}  # metres, micrometres
 _TO_MS = {8: 1000.0, 16: 1.0, 24: 0.001}
-_DAMAGED = (EOFError, zlib.error, gzip.BadGzipFile, HeaderDataError, WrapStructError)
+_DAMAGED = (EOFError, isal_zlib.error, igzip.BadGzipFile, HeaderDataError, WrapStructError)
 
 
 def _open(path: Path) -> Any:
-    return gzip.open(path) if path.name.lower().endswith(".gz") else path.open("rb")
+    return igzip.open(path) if path.name.lower().endswith(".gz") else path.open("rb")
 
 
 def plausible_frame_time_ms(step: float, to_ms: float | None = None) -> float | None:
@@ -174,7 +173,7 @@ def write_nifti(
         header.extensions.append(nib.nifti1.Nifti1Extension("comment", content))
     with atomic(path) as scratch, scratch.open("wb") as file:
         packed = path.name.lower().endswith(".gz")
-        with gzip.GzipFile("", "wb", 1, file, mtime=0) if packed else file as stream:
+        with igzip.IGzipFile("", "wb", 1, file, mtime=0) if packed else file as stream:
             header.write_to(stream)
             stream.write(bytes(header.get_data_offset() - stream.tell()))
             for volume in volumes:

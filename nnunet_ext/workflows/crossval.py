@@ -228,7 +228,10 @@ def _run(fold: _Fold) -> None:
         raise InputError(f"{results} was trained on an earlier form of the dataset. Remove it.")
 
     folder, record = ModelFolder.find(fold.model, [fold.number]), fold.predictions / "source.json"
-    source = [folder.sha256, digest(*(case.image(fold.dataset) for case in fold.tested))]
+    source = [
+        digest(*folder.checkpoints),
+        digest(*(case.image(fold.dataset) for case in fold.tested)),
+    ]
     if not record.exists() or read_json(record) != source:
         remove(fold.predictions)
         write_json(record, source)
