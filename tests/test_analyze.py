@@ -222,7 +222,7 @@ def test_a_full_disk_leaves_no_results(cine_files, cli, tmp_path, monkeypatch):
     def full(*_, **__):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("nnunet_ext.workflows.analyze.write_report", full)
+    monkeypatch.setattr("nnunet_ext.workflows.results.write_report", full)
     cli("analyze", cine_files[0], "-o", tmp_path / "out", "--segmentation", cine_files[1]).refused(
         "No space"
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from nnunet_ext.evaluation.frames import EXTRA, FOUND, MISSING_CASE, Row
+from nnunet_ext.evaluation.frames import EXTRA, FOUND, LEVELS, MISSING_CASE, Row
 from nnunet_ext.evaluation.statistics import agreement, compare_methods
 from nnunet_ext.evaluation.subjects import REFERENCE
 
@@ -101,14 +101,10 @@ class Evaluation:
     def slice_summary(self) -> pd.DataFrame:
         rows = []
         for cohort, slices in _by_cohort(self.table("slices")):
-            both = pd.concat(
-                [
-                    slices.sort_values("level", key=lambda level: level == "base", kind="stable"),
-                    slices.assign(level=ALL),
-                ]
-            )
+            both = pd.concat([slices, slices.assign(level=ALL)])
+            both["level"] = pd.Categorical(both["level"], [*LEVELS, ALL])
             for (method, contour, level), each in both.groupby(
-                ["method", "contour", "level"], sort=False
+                ["method", "contour", "level"], observed=True
             ):
                 drawn = each[each["status"] != EXTRA]
                 good = drawn[drawn["good"]].add_prefix("good_")

@@ -22,7 +22,7 @@ STROKE_DIFFERENCE_PERCENT = (
     55.0,
     np.inf,
 )  # of the larger; a leaking valve or a shunt can cause any
-ROUGHNESS_PERCENT = {"lv": (6.0, 14.0), "rv": (12.0, np.inf)}  # at 20 frames or more
+ROUGHNESS_PERCENT = {"lv": (9.0, 20.0), "rv": (14.0, np.inf)}  # at 20 frames or more
 BROKEN_RING_PERCENT = (12.0, 40.0)
 DOUBT_PERCENT = (13.0, 22.0)
 ELONGATION = (1.5, 1.8)

@@ -1,7 +1,7 @@
 """From one scan to labels, volumes, a verdict and a report."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,39 +19,24 @@ from nnunet_ext.files import (
     walk,
     write_json,
 )
-from nnunet_ext.imaging.geometry import bounding_box
 from nnunet_ext.imaging.io import choose_bin, open_scan, read_segmentation
 from nnunet_ext.imaging.label_order import check_label_order
-from nnunet_ext.imaging.nifti import write_nifti
-from nnunet_ext.imaging.series import Scan, Segmentation, Series
+from nnunet_ext.imaging.series import Scan
 from nnunet_ext.inference.model_folder import ModelFolder
-from nnunet_ext.measures.quality import FAIL, Finding, assess
-from nnunet_ext.measures.regional import Regional, measure_regional
-from nnunet_ext.measures.volumes import CONVENTIONS, Function, measure_function
-from nnunet_ext.reporting.report import write_report
-from nnunet_ext.reporting.viewer_labels import write_viewer_labels
-from nnunet_ext.reporting.views import views_of, write_movie
-from nnunet_ext.tables import write_rows
+from nnunet_ext.measures.quality import FAIL, Finding
+from nnunet_ext.measures.volumes import measure_function
 from nnunet_ext.workflows.analysis_options import Options
-from nnunet_ext.workflows.corrections import SEGMENTATION_FILE, corrected_labels, write_checked
+from nnunet_ext.workflows.corrections import SEGMENTATION_FILE, corrected_labels
+from nnunet_ext.workflows.results import (
+    ALWAYS_WRITTEN,
+    IMAGE_FILE,
+    METRICS_FILE,
+    Labels,
+    write_results,
+)
 
 if TYPE_CHECKING:
     from nnunet_ext.inference.model import Model
-
-FORMAT_VERSION = 1
-METRICS_FILE, IMAGE_FILE = "metrics.json", "image.nii.gz"
-ALWAYS_WRITTEN = (IMAGE_FILE, SEGMENTATION_FILE, "volumes.csv", "report.html", METRICS_FILE)
-SURROUNDINGS_MM = 50.0  # kept round the heart of a volume, for pictures and strain
-BUNDLED_CONVENTION = "Papillary muscles and trabeculae count as blood pool."
-
-
-@dataclass(frozen=True)
-class _Labels:
-    segmentation: Segmentation
-    doubt: float | None = None
-    findings: tuple[Finding, ...] = ()
-    other_bins: tuple[dict[str, Any], ...] = ()
-    notes: tuple[str, ...] = ()
 
 
 def analyze(
@@ -109,7 +94,7 @@ def run_analysis(
     kept = [name for name in ALWAYS_WRITTEN if (output / name).resolve() in inputs]
     check_ours(output, "analyze", (name for name in ALWAYS_WRITTEN if name not in kept))
     with staged(output, last=METRICS_FILE) as scratch, about(path):
-        metrics = _write_results(
+        metrics = write_results(
             scratch, scan, chosen, labels, options, options.body(path), provenance
         )
         for name in kept:
@@ -165,7 +150,7 @@ def _model(folder: ModelFolder, sha256: str, device: str, tta: bool) -> "Model":
 
 def _predicted(
     scan: Scan, chosen: int, folder: ModelFolder, options: Options, advance: Callable[[float], None]
-) -> _Labels:
+) -> Labels:
     from nnunet_ext.inference.segment import segment
 
     model = _model(folder, folder.sha256, options.device, options.tta)
@@ -182,7 +167,7 @@ def _predicted(
             model, scan, each, axes=options.axes, advance=lambda share: advance(share / len(bins))
         )
         rows.append({"bin": each} | measure_function(segmentation).values)
-    return _Labels(
+    return Labels(
         segmentation,
         doubt,
         tuple(findings),
@@ -191,7 +176,7 @@ def _predicted(
     )
 
 
-def _given(scan: Scan, chosen: int, file: Path, options: Options) -> _Labels:
+def _given(scan: Scan, chosen: int, file: Path, options: Options) -> Labels:
     segmentation = read_segmentation(file, options.label_map, respiratory_bin=chosen)
     with about(file):
         segmentation = segmentation.matched_to(scan)
@@ -203,120 +188,4 @@ def _given(scan: Scan, chosen: int, file: Path, options: Options) -> _Labels:
         notes.append(f"Measured your corrected {SEGMENTATION_FILE}; no model was run.")
     if len(frames := segmentation.labelled_frames) < scan.frames:
         notes.append(f"ED and ES were chosen among the labelled frames, {frames}.")
-    return _Labels(segmentation, notes=tuple(notes))
-
-
-def _write_image(
-    path: Path, scan: Scan, chosen: int, labels: Segmentation
-) -> tuple[Series, Segmentation]:
-    """Copy the image frame by frame, and keep what surrounds the heart."""
-    heart = np.any(labels.labels, axis=0)
-    box = tuple(slice(0, size) for size in scan.grid.shape)
-    if heart.any() and not scan.grid.is_stack:
-        box = bounding_box(heart, SURROUNDINGS_MM / scan.grid.spacing_mm)
-    kept = []
-
-    def frames() -> Iterator[np.ndarray]:
-        for volume in scan.images(chosen):
-            kept.append(volume[box].copy())
-            yield volume
-
-    acquisition, grid = scan.acquisition, scan.grid.cropped(box)
-    annotations = {"stills": True} if acquisition.stills else None
-    write_nifti(
-        path,
-        frames(),
-        scan.grid,
-        frames=scan.frames,
-        frame_time_ms=acquisition.frame_time_ms,
-        annotations=annotations,
-    )
-    near = Segmentation(labels.labels[:, *box], grid, labels.frame_time_ms)
-    return Series(np.stack(kept), grid, acquisition).standard(), near.standard()
-
-
-def _write_results(
-    folder: Path,
-    scan: Scan,
-    chosen: int,
-    labels: _Labels,
-    options: Options,
-    body: tuple[float | None, float | None],
-    provenance: dict[str, Any],
-) -> dict[str, Any]:
-    acquisition, segmentation = scan.acquisition, labels.segmentation
-    series, near = _write_image(folder / IMAGE_FILE, scan, chosen, segmentation)
-    function = measure_function(
-        replace(segmentation, frame_time_ms=None) if series.stills else segmentation,
-        height_cm=body[0] or acquisition.height_cm,
-        beat_ms=acquisition.beat_ms,
-        weight_kg=body[1] or acquisition.weight_kg,
-    )
-    quality = assess(segmentation, function, doubt=labels.doubt, known=labels.findings)
-    regional = measure_regional(series.pixels, near, function, strain=options.strain)
-    bundled = (provenance["model"] or {}).get("name") == "bundled"
-    metrics = {
-        "format_version": FORMAT_VERSION,
-        "quality": quality.verdict,
-        "quality_findings": [asdict(finding) for finding in quality.findings],
-        **function.values,
-        **regional.values,
-        "ed_frame": function.ed_frame,
-        "es_frame": function.es_frame,
-        "frames": scan.frames,
-        "frame_time_ms": acquisition.frame_time_ms,
-        "respiratory_bin": chosen if scan.bins > 1 else None,
-        "notes": [*acquisition.notes, *labels.notes, *regional.remarks],
-        "conventions": [*CONVENTIONS, *[BUNDLED_CONVENTION] * bundled],
-        "provenance": provenance | {"grid": str(scan.grid)},
-    }
-
-    write_checked(folder / SEGMENTATION_FILE, segmentation)
-    write_viewer_labels(folder)
-    _write_tables(folder, function, regional, labels, acquisition.frame_time_ms)
-    views, preview = views_of(series, near), None
-    if options.movie:
-        write_movie(folder / "movie.gif", views, acquisition.frame_time_ms)
-    if options.meshes and segmentation.labelled_frames:
-        from nnunet_ext.reporting.meshes import mesh_preview, write_meshes
-
-        write_meshes(folder / "meshes", near)
-        preview = mesh_preview(near)
-    if options.dicom_seg:
-        from nnunet_ext.reporting.dicom_export import write_dicom
-
-        write_dicom(folder / "dicom", segmentation, acquisition.dicom, metrics)
-    identity = acquisition.identity if options.identify else None
-    write_report(
-        folder / "report.html",
-        metrics,
-        function,
-        views,
-        regional,
-        meshes=preview,
-        identity=identity,
-    )
-    return metrics
-
-
-def _write_tables(
-    folder: Path,
-    function: Function,
-    regional: Regional,
-    labels: _Labels,
-    frame_time_ms: float | None,
-) -> None:
-    volumes = [
-        {"frame": frame, "time_ms": frame_time_ms and frame * frame_time_ms}
-        | {f"{name}_ml": curve[frame] for name, curve in function.curves_ml.items()}
-        for frame in range(len(labels.segmentation))
-    ]
-    tables = {
-        "volumes.csv": volumes,
-        "respiratory_bins.csv": list(labels.other_bins) if len(labels.other_bins) > 1 else [],
-        "segments.csv": regional.segment_rows() if regional.segments else [],
-        "strain.csv": regional.strain_rows(),
-    }
-    for name, rows in tables.items():
-        if rows:
-            write_rows(folder / name, list(rows[0]), rows)
+    return Labels(segmentation, notes=tuple(notes))

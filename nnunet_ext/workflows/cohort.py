@@ -16,7 +16,8 @@ from nnunet_ext.jobs import Workers
 from nnunet_ext.reporting.pages import write_page
 from nnunet_ext.tables import read_table, write_rows
 from nnunet_ext.workflows.analysis_options import Options
-from nnunet_ext.workflows.analyze import METRICS_FILE, run_analysis
+from nnunet_ext.workflows.analyze import run_analysis
+from nnunet_ext.workflows.results import METRICS_FILE
 
 ERROR = "error"
 ATTENTION = (ERROR, "fail", "review", "pass")
