@@ -23,7 +23,14 @@ SPACING_AGREEMENT = 0.02
 FRAME_TIME_RANGE_MS = (2.0, 400.0)
 _TO_MM = {1: 1000.0, 3: 0.001}  # metres, micrometres
 _TO_MS = {8: 1000.0, 16: 1.0, 24: 0.001}
-_DAMAGED = (EOFError, isal_zlib.error, igzip.BadGzipFile, HeaderDataError, WrapStructError)
+_DAMAGED: tuple[Any, ...] = (
+    EOFError,
+    isal_zlib.error,
+    igzip.BadGzipFile,
+    HeaderDataError,
+    WrapStructError,
+    KeyError,
+)
 
 
 def _open(path: Path) -> Any:
@@ -99,7 +106,7 @@ def _read_header(path: Path) -> Any:
                     header = kind.from_fileobj(stream, check=False)
                     header.get_data_dtype(), header.get_slope_inter()
                     return header
-    except (*_DAMAGED, KeyError):
+    except _DAMAGED:
         pass
     raise InputError("this is not a NIfTI file, or its header is truncated or damaged.")
 
