@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from nnunet_ext.evaluation.tables import Evaluation
+from nnunet_ext.evaluation.tables import ALL, POOLED, Evaluation
 from nnunet_ext.reporting.pages import data_url, number, write_page
 
 _SECTIONS = {
@@ -51,11 +51,12 @@ def write_evaluation_report(
             columns = [
                 column for column in tables[name] if column != "sd" and not column.endswith("_sd")
             ]
-            rows = [
-                [_cell(row, column) for column in columns]
-                for row in tables[name].to_dict("records")
-            ]
-            sections.append((title, name, list(map(_title, columns)), rows))
+            main: list[list[str]] = []
+            rest: list[list[str]] = []
+            for row in tables[name].to_dict("records"):
+                is_main = row["cohort"] == ALL and row.get("phase", POOLED) in (POOLED, ALL)
+                (main if is_main else rest).append([_cell(row, column) for column in columns])
+            sections.append((title, name, list(map(_title, columns)), main, rest))
     pictures = {caption: data_url(file.read_bytes(), "png") for caption, file in figures.items()}
     write_page(
         path,

@@ -14,7 +14,7 @@ from nnunet_ext.imaging.series import Segmentation, Series
 from nnunet_ext.measures.volumes import base_is_last
 from nnunet_ext.reporting.pages import picture_url
 
-MAX_STACK_SLICES, MAX_VOLUME_SLICES, MAX_FRAMES = 24, 9, 60
+MAX_STACK_SLICES, MAX_VOLUME_SLICES, MAX_FRAMES = 24, 7, 60
 MAX_TILE_PIXELS, SHEET_TILE_PIXELS, MOVIE_TILE_PIXELS = 192, 170, 320
 
 
