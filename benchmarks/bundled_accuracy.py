@@ -34,7 +34,7 @@ def held_out(dataset, source):
 
 
 def scores(dataset, data, work):
-    models = {"default": load_model(), "tta": load_model(tta=True)}
+    models = {"plain": load_model(tta=False), "tta": load_model(tta=True)}
     for source in ("acdc", "sunnybrook"):
         cases, folder = held_out(dataset, source), work / source
         for case in cases:
@@ -56,7 +56,7 @@ def scores(dataset, data, work):
 
 def aggregation(dataset, data, work):
     """The same weights on whole cines, with each frame's neighbours and without."""
-    model = load_model()
+    model = load_model(tta=False)
     cines = [
         (case.image(dataset), case.labels(dataset)) for case in held_out(dataset, "sunnybrook")
     ]
@@ -104,7 +104,7 @@ def altered(series, kind, rng):
 
 def judged(dataset, cases, kinds):
     """Per alteration and subject: the mean Dice, the error in LV EF, and the quality verdict."""
-    model, rng = load_model(), np.random.default_rng(0)
+    model, rng = load_model(tta=False), np.random.default_rng(0)
     for case in cases:
         series, truth = read_series(case.image(dataset)), read_segmentation(case.labels(dataset))
         true_ef = measure_function(truth).values["lv_ef_percent"]

@@ -46,7 +46,7 @@ def analyze(
     four_chamber: shared.FourChamber = None,
     four_chamber_series: shared.FourChamberSeries = None,
     transform: shared.Transform = None,
-    tta: shared.Tta = False,
+    tta: shared.Tta = None,
     device: shared.Device = "auto",
 ) -> None:
     """Volumes, ejection fractions and a report for one scan."""
@@ -89,7 +89,7 @@ def cohort(
     movie: Movie = False,
     dicom_seg: DicomSeg = False,
     identify: Identify = False,
-    tta: shared.Tta = False,
+    tta: shared.Tta = None,
     device: shared.Device = "auto",
     jobs: shared.Jobs = None,
     executor: shared.Executor = "here",
@@ -136,7 +136,7 @@ def predict(
     four_chamber: shared.FourChamber = None,
     four_chamber_series: shared.FourChamberSeries = None,
     transform: shared.Transform = None,
-    tta: shared.Tta = False,
+    tta: shared.Tta = None,
     device: shared.Device = "auto",
 ) -> None:
     """Label files for 3D, 4D or 5D scans, each on its input's grid."""

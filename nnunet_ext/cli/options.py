@@ -23,7 +23,10 @@ Folds = Annotated[
     list[str] | None,
     Option("-f", "--folds", help="Folds, as in -f 0 1 2.  [default: all that the folder holds]"),
 ]
-Tta = Annotated[bool, Option("--tta", help="Average over mirrored images: 4 to 8 times the work.")]
+Tta = Annotated[
+    bool | None,
+    Option("--tta/--no-tta", help="Average over mirrored images.  [default: for OF-net on stills]"),
+]
 Device = Annotated[str, Option("-device", "--device", help="auto, cpu, cuda or cuda:N.")]
 Labels = Annotated[
     str | None,

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nnunet_ext.hardware import batch_voxels
 from nnunet_ext.imaging.components import keep_largest
-from nnunet_ext.imaging.series import Series
+from nnunet_ext.imaging.series import MIN_CINE_FRAMES, Series
 from nnunet_ext.inference import regions
 from nnunet_ext.inference.device_components import largest_on
 from nnunet_ext.inference.model import Model
@@ -38,6 +38,8 @@ def segment_cine(
         return [Prediction(np.zeros(shape, dtype=np.uint8)) for _ in series.pixels]
     margin = np.ceil(MARGIN_MM / spacing_mm * size / shape[1:]).astype(int).tolist()
     matrices = [regions.linear_matrix(*pair) for pair in zip(size, shape[1:], strict=True)]
+    # Stills have no neighbours to average over, and are few enough to mirror in a second or two.
+    mirror = len(series) < MIN_CINE_FRAMES if model.tta is None else model.tta
     while True:
         box = _network_box(model, heart, margin, size)
         to_image, filled = regions.back_to_image(matrices, box)
@@ -47,7 +49,9 @@ def segment_cine(
         for first in range(0, shape[0], count):
             group = series.pixels[:, first : first + count]
             frames = prepared(group.reshape(-1, *shape[1:]))[:, :, *box]
-            logits = _logits(model, frames, stills=series.stills, slices=group.shape[1])
+            logits = _logits(
+                model, frames, stills=series.stills, slices=group.shape[1], mirror=mirror
+            )
             logits = logits.transpose(0, 1).unflatten(1, group.shape[:2])
             parts.append(regions.decide(regions.along_axes(logits, to_image)))
             advance(group.shape[1] / shape[0])
@@ -62,11 +66,13 @@ def segment_cine(
         heart, margin = box, [2 * each for each in margin]
 
 
-def _logits(model: Model, frames: Tensor, *, stills: bool, slices: int = 1) -> Tensor:
+def _logits(
+    model: Model, frames: Tensor, *, stills: bool, slices: int = 1, mirror: bool = False
+) -> Tensor:
     height, width = frames.shape[2:]
     multiple = model.networks[0].size_multiple
     padded = F.pad(frames, (0, -width % multiple, 0, -height % multiple))
-    return model.logits(padded, "forward_sequence", stills=stills, slices=slices)[
+    return model.logits(padded, "forward_sequence", mirror=mirror, stills=stills, slices=slices)[
         ..., :height, :width
     ]
 

@@ -38,7 +38,8 @@ class Model:
     configuration: dict[str, Any]
     networks: list[Any]
     device: torch.device
-    mirror_axes: tuple[int, ...]  # empty without test-time augmentation
+    mirror_axes: tuple[int, ...]  # along which training mirrored
+    tta: bool | None  # None mirrors only where it is cheap
     label_values: np.ndarray  # what to write for each output channel
     has_our_labels: bool
 
@@ -65,9 +66,11 @@ class Model:
         return "The model was made for short-axis stacks, and this is an isotropic volume."
 
     @torch.inference_mode()
-    def logits(self, images: Tensor, entry: str = "forward", **options: Any) -> Tensor:
+    def logits(
+        self, images: Tensor, entry: str = "forward", *, mirror: bool, **options: Any
+    ) -> Tensor:
         """The mean over folds and mirrorings of the networks' method ``entry``."""
-        axes = [axis + 2 for axis in self.mirror_axes]
+        axes = [axis + 2 for axis in self.mirror_axes if mirror]
         flips = [each for count in range(len(axes) + 1) for each in combinations(axes, count)]
         with torch.autocast(self.device.type, enabled=self.device.type == "cuda"):
             passes = (
@@ -83,7 +86,7 @@ def _flipped(tensor: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def load_model(
-    folder: ModelFolder | None = None, *, device: str = "auto", tta: bool = False
+    folder: ModelFolder | None = None, *, device: str = "auto", tta: bool | None = None
 ) -> Model:
     """Load the bundled model, or any of ours, or a stock 2D or 3D nnU-Net model."""
     folder, where = folder or ModelFolder.find(), choose_device(device)
@@ -96,9 +99,9 @@ def load_model(
                 networks.append(_network(folder, name, checkpoint).to(where))
         except (KeyError, TypeError) as error:
             raise InputError(f"the plans or the checkpoint are incomplete ({error}).") from None
-        axes = tuple(checkpoint.get("inference_allowed_mirroring_axes") or ()) if tta else ()
+        axes = tuple(checkpoint.get("inference_allowed_mirroring_axes") or ())
         values, ours = _label_values(_class_names(folder))
-        return Model(folder, folder.configuration(name), networks, where, axes, values, ours)
+        return Model(folder, folder.configuration(name), networks, where, axes, tta, values, ours)
 
 
 def read_checkpoint(file: Any) -> dict[str, Any]:

@@ -21,7 +21,7 @@ def predict(
     model_folder: Path | str | None = None,
     *,
     folds: Sequence[int | str] = (),
-    tta: bool = False,
+    tta: bool | None = None,
     device: str = "auto",
     series: Collection[int] = (),
     respiratory_bin: int | None = None,

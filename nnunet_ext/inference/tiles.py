@@ -43,7 +43,7 @@ def tiled_logits(model: Model, volume: Tensor, *, overlap: float) -> Tensor:
     for first in range(0, len(tiles), batch):
         group = tiles[first : first + batch]
         images = torch.stack([padded[tile] for tile in group])
-        logits = model.logits(images if planar else images[:, None])
+        logits = model.logits(images if planar else images[:, None], mirror=bool(model.tta))
         for tile, each in zip(group, logits[:, :, None] if planar else logits, strict=True):
             total[:, *tile].addcmul_(each, weight)
             weights[tile] += weight

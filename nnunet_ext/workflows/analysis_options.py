@@ -31,7 +31,7 @@ class Options:
 
     model_folder: Path | str | None = None
     folds: Sequence[int | str] = ()
-    tta: bool = False
+    tta: bool | None = None
     device: str = "auto"
     segmentation: Path | str | None = None
     label_map: LabelMap | None = None

@@ -142,7 +142,7 @@ def _check_same_image(scan: Scan, chosen: int, output: Path) -> None:
 
 
 @lru_cache(maxsize=1)
-def _model(folder: ModelFolder, sha256: str, device: str, tta: bool) -> "Model":
+def _model(folder: ModelFolder, sha256: str, device: str, tta: bool | None) -> "Model":
     from nnunet_ext.inference.model import load_model
 
     return load_model(folder, device=device, tta=tta)
