@@ -48,7 +48,7 @@ ACROSS_FRAMES = Task(
     1.2, _syn("meansquares", (15, 8), 12, 0.3), Demons(((4, 4), (2, 6), (1, 4)), 4.0, 0.7, 2e-3)
 )
 ACROSS_VOLUMES = Task(
-    2.5, _syn("meansquares", (15, 8), 3, 0), Demons(((2, 6), (1, 5)), 1.5, 0.0, 1e-3)
+    2.5, _syn("meansquares", (12, 2), 3, 0), Demons(((2, 6), (1, 5)), 1.5, 0.0, 1e-3)
 )
 
 
