@@ -22,6 +22,7 @@ from nnunet_ext.conversion.dataset import find_dataset
 from nnunet_ext.evaluation.overlap import dice
 from nnunet_ext.files import remove, write_json
 from nnunet_ext.hardware import choose_device
+from nnunet_ext.imaging.components import keep_largest
 from nnunet_ext.imaging.io import read_segmentation, read_series, write_segmentation, write_series
 from nnunet_ext.imaging.labels import LV, MYO, RV, STRUCTURES
 from nnunet_ext.inference.bundled import BUNDLED_MODEL
@@ -68,7 +69,7 @@ def sunnybrook(data):
 
 
 def cine(data, work):
-    """Stock with mirroring would take over ten minutes, so it gets 5 of the 20 frames."""
+    """Stock with mirroring takes long, so it gets 5 of the 20 frames."""
     dataset = sunnybrook(data)
     series = read_series(dataset / "imagesTr/SCD0000401_0000.nii.gz")
     truth = read_segmentation(dataset / "labelsTr/SCD0000401.nii.gz").standard()
@@ -82,7 +83,11 @@ def cine(data, work):
             truth.drawn[ed, :, MYO - 1],
             read_segmentation(work / folder / "a.nii.gz").standard(),
         )
-        return mean_dice(found.labels[frame, drawn], truth.labels[ed, drawn], (LV, MYO))
+        return mean_dice(
+            keep_largest(found.labels[frame].copy(), thick_slices=True)[drawn],
+            truth.labels[ed, drawn],
+            (LV, MYO),
+        )
 
     mine = ours("predict", "-i", work / "cine", "-o", work / "ours")
     for name, source, options, scale, frame in (
