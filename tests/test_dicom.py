@@ -303,3 +303,12 @@ def test_screen_captures_and_label_files_do_not_get_in_the_way(
     capture.ImageOrientationPatient = [0] * 6
     shutil.copy(cine_files[1], write(tmp_path, [enhanced(flat(slices)), capture]))
     assert_same(read_series(tmp_path), series)
+
+
+def test_respiratory_bins_are_told_apart(series, tmp_path):
+    bins = [replace(series, pixels=series.pixels + offset) for offset in (0, 7)]
+    images = [flat(datasets(each)) for each in bins]
+    for percent, own in zip((0.0, 50.0), images, strict=True):
+        for image in own:
+            image.NominalPercentageOfRespiratoryPhase = percent
+    assert_same(read_series(write(tmp_path, flat(images)), respiratory_bin=1), bins[1])
