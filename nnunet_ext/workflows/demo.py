@@ -41,7 +41,7 @@ _RECIPES = {
         "OFNetSmallPlans",
         "2d",
         "nnUNetTrainerOFNet_quick",
-        {"num_epochs": 2, "num_iterations_per_epoch": 50},
+        {"num_epochs": 2, "num_iterations_per_epoch": 125},
     ),
     "free-running": _Recipe(
         "FreeRunningPlannerSmall",
