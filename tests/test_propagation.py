@@ -10,7 +10,7 @@ from conftest import command, saved
 from nnunet_ext.evaluation.overlap import dice
 from nnunet_ext.imaging.io import read_segmentation, write_segmentation, write_series
 from nnunet_ext.imaging.labels import IGNORE, LV, MYO, RV
-from nnunet_ext.motion import demons, registration
+from nnunet_ext.motion import demons, tasks
 from nnunet_ext.motion.warping import compose, jacobian_determinant, smooth
 from nnunet_ext.propagation.phases import propagate_phases
 from nnunet_ext.propagation.result import annotation_checks
@@ -141,7 +141,7 @@ def test_the_papers_annotation_checks(isotropic):
 def test_fast_engine_never_folds_even_on_unrelated_images(space, seed):
     noise = torch.rand(4, 1, *space, generator=torch.Generator().manual_seed(seed))
     fixed, moving = (4 * smooth(noise, 1.5)).chunk(2)
-    forward, backward = demons.register(fixed, moving, registration.ACROSS_VOLUMES.fast)
+    forward, backward = demons.register(fixed, moving, tasks.ACROSS_VOLUMES.fast)
     assert min(jacobian_determinant(forward).min(), jacobian_determinant(backward).min()) > 0
     assert compose(backward, forward).abs().mean() < 0.1
 

@@ -22,6 +22,7 @@ def propagate(
     ],
     output: Annotated[Path, Option("-o", "--output", help="NIfTI file to write, or a folder.")],
     engine: shared.Engine = "ants",
+    device: shared.Device = "auto",
     labels: shared.Labels = None,
     respiratory_bin: shared.Bin = None,
     healthy: Annotated[
@@ -41,6 +42,7 @@ def propagate(
         drawn,
         output,
         engine=engine,
+        device=device,
         label_map=shared.label_map(labels),
         respiratory_bin=respiratory_bin,
         healthy=healthy,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnunet_ext.errors import InputError
-from nnunet_ext.imaging.geometry import Grid
+from nnunet_ext.imaging.geometry import Grid, bounding_box
 from nnunet_ext.imaging.labels import BACKGROUND, IGNORE, STRUCTURES
 
 MIN_STACK_SLICES = 4  # fewer cannot cover a ventricle
@@ -130,8 +130,11 @@ class Segmentation:
         frames = self.grid.standard_order().apply(self.labels)
         counts = np.zeros((*frames.shape[:2], IGNORE + 1), dtype=np.int64)
         for count, frame in zip(counts, frames, strict=True):
-            slices = np.nonzero(frame)[0] * (IGNORE + 1) + frame[frame > 0]
-            count[:] = np.bincount(slices, minlength=count.size).reshape(count.shape)
+            if frame.any():
+                box = bounding_box(frame)
+                heart = np.ascontiguousarray(frame[box])
+                for label in range(1, IGNORE + 1):
+                    count[box[0], label] = [np.count_nonzero(each) for each in heart == label]
         counts[..., BACKGROUND] = np.prod(frames.shape[2:]) - counts.sum(axis=-1)
         return counts
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from nnunet_ext.hardware import batch_voxels
 from nnunet_ext.imaging.components import keep_largest
+from nnunet_ext.imaging.separable import along_axes, linear_matrix
 from nnunet_ext.imaging.series import MIN_CINE_FRAMES, Series
 from nnunet_ext.inference import regions
 from nnunet_ext.inference.device_components import largest_on
@@ -37,7 +38,7 @@ def segment_cine(
         advance(1)
         return [Prediction(np.zeros(shape, dtype=np.uint8)) for _ in series.pixels]
     margin = np.ceil(MARGIN_MM / spacing_mm * size / shape[1:]).astype(int).tolist()
-    matrices = [regions.linear_matrix(*pair) for pair in zip(size, shape[1:], strict=True)]
+    matrices = [linear_matrix(*pair) for pair in zip(size, shape[1:], strict=True)]
     # Stills have no neighbours to average over, and are few enough to mirror in a second or two.
     mirror = len(series) < MIN_CINE_FRAMES if model.tta is None else model.tta
     while True:
@@ -53,7 +54,7 @@ def segment_cine(
                 model, frames, stills=series.stills, slices=group.shape[1], mirror=mirror
             )
             logits = logits.transpose(0, 1).unflatten(1, group.shape[:2])
-            parts.append(regions.decide(regions.along_axes(logits, to_image)))
+            parts.append(regions.decide(along_axes(logits, to_image)))
             advance(group.shape[1] / shape[0])
         labels, unsure = (np.concatenate(each, axis=1) for each in zip(*parts, strict=True))
         for frame in labels:

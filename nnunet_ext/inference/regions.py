@@ -52,26 +52,6 @@ def reaches_edge(mask: np.ndarray, box: Box, shape: Sequence[int]) -> bool:
     )
 
 
-def linear_matrix(old: int, new: int) -> np.ndarray:
-    """Linear interpolation over the same extent, as a ``(new, old)`` matrix."""
-    position = ((np.arange(new) + 0.5) * old / new - 0.5).clip(0, old - 1)
-    return (1 - np.abs(position[:, None] - np.arange(old))).clip(0).astype(np.float32)
-
-
-def along_axes(tensor: Tensor, matrices: Sequence[np.ndarray]) -> Tensor:
-    """Multiply each of the last axes by a ``(new, old)`` matrix: separable resampling."""
-    for axis, values in enumerate(matrices, start=tensor.ndim - len(matrices)):
-        matrix = torch.as_tensor(values, dtype=torch.float32, device=tensor.device)
-        shape = (*tensor.shape[:axis], len(matrix), *tensor.shape[axis + 1 :])
-        if axis == tensor.ndim - 1:
-            tensor = (tensor.reshape(-1, tensor.shape[-1]) @ matrix.T).view(shape)
-        else:
-            tensor = (
-                matrix @ tensor.reshape(tensor.shape[:axis].numel(), matrix.shape[1], -1)
-            ).view(shape)
-    return tensor
-
-
 def back_to_image(matrices: Sequence[np.ndarray], box: Box) -> tuple[list[np.ndarray], Box]:
     """The parts of resampling matrices that need only ``box``, and the box that they fill."""
     parts, filled = [], []

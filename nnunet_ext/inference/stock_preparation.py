@@ -9,7 +9,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from nnunet_ext.errors import InputError
-from nnunet_ext.inference import regions
+from nnunet_ext.imaging.separable import along_axes
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.regions import Box
 
@@ -76,4 +76,4 @@ class StockPreparation:
     def resampled(self, normalised: Tensor, box: Box) -> Tensor:
         """The network's input within ``box``."""
         matrices = [matrix[part] for matrix, part in zip(self.to_network, box, strict=True)]
-        return regions.along_axes(normalised, matrices).clamp_(normalised.min(), normalised.max())
+        return along_axes(normalised, matrices).clamp_(normalised.min(), normalised.max())

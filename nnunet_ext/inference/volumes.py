@@ -5,6 +5,7 @@ from torch import Tensor
 
 from nnunet_ext.imaging.components import keep_largest
 from nnunet_ext.imaging.geometry import AxisOrder, Grid, bounding_box
+from nnunet_ext.imaging.separable import along_axes
 from nnunet_ext.inference import regions
 from nnunet_ext.inference.device_components import largest_on
 from nnunet_ext.inference.model import Model
@@ -58,7 +59,7 @@ class VolumeSegmenter:
             box = self.box or whole
             logits = tiled_logits(model, preparation.resampled(normalised, box), overlap=0.5)
             to_image, filled = regions.back_to_image(preparation.to_image, box)
-            classes, unsure = regions.decide(regions.along_axes(logits, to_image))
+            classes, unsure = regions.decide(along_axes(logits, to_image))
             labels = keep_largest(
                 model.label_values[classes],
                 thick_slices=self.view.is_stack,

@@ -14,7 +14,8 @@ from scipy import ndimage
 from nnunet_ext.errors import InputError
 from nnunet_ext.measures.volumes import MIN_RATE_FRAMES
 from nnunet_ext.measures.wall import ANGLES, RAYS, ShortAxis, Wall, by_segment
-from nnunet_ext.motion.registration import register_cycle
+from nnunet_ext.motion.registration import start_registering
+from nnunet_ext.motion.tasks import across_phases
 
 HARMONICS = 6  # kept round each ring; more would count the pixels' steps as length
 RING_DISTANCE_MM = 6.0  # in an isotropic volume
@@ -125,7 +126,9 @@ def _follow(
     images: np.ndarray, spacing_mm: list[float], seeds: np.ndarray, start: int
 ) -> np.ndarray:
     frames = len(images)
-    to_next = register_cycle(images, spacing_mm, list(range(frames)), "fast")[0].numpy()
+    task = across_phases(len(spacing_mm))
+    fields = start_registering(images, spacing_mm, list(range(frames)), task, "fast", "cpu")
+    to_next = fields()[0].numpy()
     scale = np.divide(to_next.shape[2:], images.shape[1:])
     path = [seeds]
     for step in range(frames):

@@ -1,10 +1,15 @@
 """One ANTs SyN registration. Runs in a single-threaded worker, which makes it repeat exactly."""
 
 from collections.abc import Sequence
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+
+from nnunet_ext.motion.tasks import SyN
 
 WORKER_ENVIRONMENT = {
     "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS": "1",
@@ -13,19 +18,45 @@ WORKER_ENVIRONMENT = {
 }
 
 
+@cache
+def _programs() -> Any:
+    """ANTsPy's compiled library alone: the package takes 1.6 s to import, mostly for plots."""
+    package: Any = find_spec("ants")
+    library: Any = PathFinder.find_spec("ants.lib", package.submodule_search_locations)
+    module = module_from_spec(library)
+    library.loader.exec_module(module)
+    return module
+
+
 def syn(
-    fixed: np.ndarray, moving: np.ndarray, spacing: Sequence[float], settings: dict[str, Any]
+    fixed: np.ndarray, moving: np.ndarray, spacing_mm: Sequence[float], settings: SyN
 ) -> np.ndarray:
     """The fields from ``fixed`` to ``moving`` and back, as ``(2, axis, *space)`` in voxels."""
-    import ants
+    import SimpleITK as sitk
 
-    images = [ants.from_numpy(image, spacing=tuple(spacing)) for image in (fixed, moving)]
+    levels = range(len(settings.iterations))[::-1]
     with TemporaryDirectory(prefix="nnunet_ext-") as scratch:
-        prefix = f"{scratch}/"
-        ants.registration(
-            *images, "SyNOnly", initial_transform="identity", outprefix=prefix, **settings
-        )
+        files = f"{scratch}/fixed.mha", f"{scratch}/moving.mha"
+        for values, file in zip((fixed, moving), files, strict=True):
+            image = sitk.GetImageFromArray(values.T)
+            image.SetSpacing(spacing_mm)
+            sitk.WriteImage(image, file)
+        options = {
+            "dimensionality": fixed.ndim,
+            "metric": f"{settings.metric}[{','.join(files)},1,{settings.radius}]",
+            "transform": f"SyN[{settings.step},{settings.flow_variance},{settings.total_variance}]",
+            "convergence": f"[{'x'.join(map(str, settings.iterations))},1e-7,8]",
+            "smoothing-sigmas": "x".join(map(str, levels)),
+            "shrink-factors": "x".join(str(2**level) for level in levels),
+            "use-histogram-matching": 0,
+            "float": 1,
+            "output": f"{scratch}/",
+        }
+        arguments = [word for name, value in options.items() for word in (f"--{name}", str(value))]
+        if code := _programs().antsRegistration(arguments):
+            raise RuntimeError(f"antsRegistration failed with code {code}.")
         fields = [
-            ants.image_read(f"{prefix}1{name}.nii.gz").numpy() for name in ("Warp", "InverseWarp")
+            sitk.GetArrayFromImage(sitk.ReadImage(f"{scratch}/0{name}.nii.gz")).T
+            for name in ("Warp", "InverseWarp")
         ]
-    return np.moveaxis(np.stack(fields) / np.array(spacing, np.float32), -1, 1)
+    return (np.stack(fields) / np.reshape(spacing_mm, (-1, *[1] * fixed.ndim))).astype(np.float32)

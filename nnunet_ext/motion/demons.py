@@ -3,12 +3,10 @@
 Each iteration takes a smooth step of under half a voxel and composes it with the field so far.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 
+from nnunet_ext.motion.tasks import Demons
 from nnunet_ext.motion.warping import (
     compose,
     gradient,
@@ -23,14 +21,6 @@ MAX_STEP_VOXELS = 0.45
 MAX_VOLUME_RATIO = 4.0  # either way; more would also stall the inversion
 INVERSE_VOLUME_RATIO = 100.0
 INVERSION_STEPS, INVERSION_TOLERANCE_VOXELS = 30, 0.1
-
-
-@dataclass(frozen=True)
-class Demons:
-    levels: Sequence[tuple[int, int]]  # shrink factor, iterations
-    step_sigma: float  # in each level's voxels, as is field_sigma
-    field_sigma: float
-    damping: float
 
 
 @torch.no_grad()

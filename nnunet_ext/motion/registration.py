@@ -1,111 +1,99 @@
-"""Diffeomorphic registration of image pairs, by ANTs SyN or by our fast engine."""
+"""Diffeomorphic registration of neighbouring images, by ANTs SyN or by our fast engine.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+PyTorch is imported only once results are asked for, so that ANTs' workers are busy meanwhile.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from loky import get_reusable_executor
-from torch import Tensor
 
 from nnunet_ext.errors import InputError
 from nnunet_ext.hardware import batch_voxels, choose_device, usable_cores
+from nnunet_ext.imaging.separable import along_axes, gaussian_matrix, linear_matrix
 from nnunet_ext.jobs import end_with_parent
-from nnunet_ext.motion import demons
 from nnunet_ext.motion.ants_engine import WORKER_ENVIRONMENT, syn
-from nnunet_ext.motion.demons import Demons
-from nnunet_ext.motion.warping import resize, smooth
+from nnunet_ext.motion.tasks import Task
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 ENGINES = ("ants", "fast")
 
-
-@dataclass(frozen=True)
-class Task:
-    """How both engines go about one kind of registration."""
-
-    voxel_mm: float  # finer images are shrunk to this
-    ants: dict[str, Any]
-    fast: Demons
+Fields = tuple["Tensor", "Tensor"]
+"""Per link ``i``, the field that pulls image ``i + 1`` onto image ``i``, and its inverse."""
 
 
-def _syn(
-    metric: str, iterations: tuple[int, ...], flow: float, total: float, radius: int = 2
-) -> dict[str, Any]:
-    return {
-        "syn_metric": metric,
-        "syn_sampling": radius,
-        "reg_iterations": iterations,
-        "flow_sigma": flow,
-        "total_sigma": total,
-    }
-
-
-ACROSS_SLICES = Task(
-    1.2, _syn("CC", (30, 15, 0), 3, 0.3, 3), Demons(((4, 20), (2, 20), (1, 10)), 3.0, 0.9, 3e-3)
-)
-ACROSS_FRAMES = Task(
-    1.2, _syn("meansquares", (15, 8), 12, 0.3), Demons(((4, 4), (2, 6), (1, 4)), 4.0, 0.7, 2e-3)
-)
-ACROSS_VOLUMES = Task(
-    2.5, _syn("meansquares", (12, 2), 3, 0), Demons(((2, 6), (1, 5)), 1.5, 0.0, 1e-3)
-)
-
-
-def check_engine(engine: str) -> None:
+def check_engine(engine: str, device: str = "auto") -> None:
     if engine not in ENGINES:
         raise InputError(f"unknown engine {engine!r}; expected {' or '.join(ENGINES)}.")
+    if engine == "ants" and device not in ("auto", "cpu"):
+        raise InputError(f"ANTs runs on the CPU, not on {device!r}. For a GPU, pass --engine fast.")
 
 
-def shrunk(
-    images: np.ndarray, spacing_mm: Sequence[float], task: Task
-) -> tuple[Tensor, list[float]]:
-    """``(n, *space)`` images as ``(n, 1, *smaller)`` from about 0 to 1, and their new spacing."""
-    low, high = np.percentile(images[..., ::3, ::3], [1, 99.5])
-    ratios = np.maximum(task.voxel_mm / np.asarray(spacing_mm), 1)
-    space = np.maximum(np.rint(images.shape[1:] / ratios), 4).astype(int).tolist()
-    small = [
-        resize(
-            smooth(
-                torch.from_numpy(image.astype(np.float32, order="C"))[None, None],
-                (0.4 * (ratios - 1)).tolist(),
-            ),
-            space,
-        )
-        for image in images
-    ]
-    scaled = ((torch.cat(small) - low) / max(high - low, 1e-6)).clamp(0, 1)
-    return scaled, (np.multiply(spacing_mm, images.shape[1:]) / space).tolist()
+def start_registering(
+    images: np.ndarray,
+    spacing_mm: Sequence[float],
+    links: list[int],
+    task: Task,
+    engine: str,
+    device: str = "auto",
+) -> Callable[[], Fields]:
+    """Register each of the ``links`` of ``(n, *space)`` images with the next, or with the first.
 
-
-def register_pairs(
-    fixed: Tensor, moving: Tensor, spacing_mm: Sequence[float], task: Task, engine: str
-) -> tuple[Tensor, Tensor]:
-    """Per pair, the field that pulls ``moving`` onto ``fixed``, and its inverse."""
-    check_engine(engine)
+    Returns a function that waits for the fields. They are on the task's grid and on the device.
+    """
+    check_engine(engine, device)
+    small, small_mm = _shrunk(images, spacing_mm, task.voxel_mm)
+    following = [(link + 1) % len(small) for link in links]
     if engine == "fast":
-        device = choose_device()
-        size = max(usable_cores(), batch_voxels(device) // fixed[0].numel())
-        batches = zip(fixed.to(device).split(size), moving.to(device).split(size), strict=True)
-        forward, backward = zip(
-            *(demons.register(*pair, task.fast) for pair in batches), strict=True
-        )
-        return torch.cat(forward).cpu(), torch.cat(backward).cpu()
+        return lambda: _by_demons(small[links], small[following], task, device)
+
+    from loky import get_reusable_executor
+
     pool = get_reusable_executor(
         usable_cores(), env=WORKER_ENVIRONMENT, initializer=end_with_parent, timeout=60
     )
     jobs = [
-        pool.submit(syn, a[0].numpy(), b[0].numpy(), spacing_mm, task.ants)
-        for a, b in zip(fixed, moving, strict=True)
+        pool.submit(syn, small[a], small[b], small_mm, task.ants)
+        for a, b in zip(links, following, strict=True)
     ]
-    fields = torch.from_numpy(np.stack([job.result() for job in jobs]))
-    return fields[:, 0], fields[:, 1]
+
+    def wait() -> Fields:
+        import torch
+
+        choose_device("cpu")
+        fields = torch.from_numpy(np.stack([job.result() for job in jobs], axis=1))
+        return fields[0], fields[1]
+
+    return wait
 
 
-def register_cycle(
-    images: np.ndarray, spacing_mm: Sequence[float], links: list[int], engine: str
-) -> tuple[Tensor, Tensor]:
-    """Register each of the ``links`` of ``(frame, *space)`` images with the next in the cycle."""
-    task = ACROSS_FRAMES if images.ndim == 3 else ACROSS_VOLUMES
-    small, small_mm = shrunk(images, spacing_mm, task)
-    return register_pairs(small[links], small.roll(-1, 0)[links], small_mm, task, engine)
+def _shrunk(
+    images: np.ndarray, spacing_mm: Sequence[float], voxel_mm: float
+) -> tuple[np.ndarray, list[float]]:
+    """The images no finer than ``voxel_mm`` and from about 0 to 1, and their new spacing."""
+    low, high = np.percentile(images[..., ::3, ::3], [1, 99.5]).tolist()
+    ratios = np.maximum(voxel_mm / np.asarray(spacing_mm), 1)
+    space = np.maximum(np.rint(images.shape[1:] / ratios), 4).astype(int).tolist()
+    matrices = [
+        linear_matrix(old, new) @ gaussian_matrix(old, 0.4 * (ratio - 1))
+        for old, new, ratio in zip(images.shape[1:], space, ratios.tolist(), strict=True)
+    ]
+    small = np.stack([along_axes(each.astype(np.float32, order="C"), matrices) for each in images])
+    scaled = ((small - low) / max(high - low, 1e-6)).clip(0, 1)
+    return scaled, (np.multiply(spacing_mm, images.shape[1:]) / space).tolist()
+
+
+def _by_demons(fixed: np.ndarray, moving: np.ndarray, task: Task, device: str) -> Fields:
+    import torch
+
+    from nnunet_ext.motion.demons import register
+
+    where = choose_device(device)
+    size = max(usable_cores(), batch_voxels(where) // fixed[0].size)
+    batches = (torch.from_numpy(each).to(where)[:, None].split(size) for each in (fixed, moving))
+    forward, backward = zip(
+        *(register(a, b, task.fast) for a, b in zip(*batches, strict=True)), strict=True
+    )
+    return torch.cat(forward), torch.cat(backward)

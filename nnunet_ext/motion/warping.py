@@ -12,16 +12,41 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from nnunet_ext.imaging.separable import along_axes, gaussian_matrix
+
 
 def warp(image: Tensor, field: Tensor) -> Tensor:
     """Sample ``image`` linearly at ``p + field(p)``, repeating the border."""
-    space = field.shape[2:]
-    coordinates = []
-    for axis, size in enumerate(space):
-        shape = [size if other == axis else 1 for other in range(len(space))]
-        position = torch.linspace(-1, 1, size, device=field.device).view(shape)
-        coordinates.append(torch.add(position, field[:, axis], alpha=2 / max(size - 1, 1)))
-    grid = torch.stack(coordinates[::-1], dim=-1)
+    if image.ndim == 4:
+        return _sample(image, _grid(_position(field, 0), _position(field, 1), *image.shape[2:]))
+    # PyTorch vectorises 2D sampling only. With the slices laid end to end as one tall image, two
+    # such samples and a blend take under half the time of its 3D sampling.
+    depth, height = image.shape[2:4]
+    if depth == 1:
+        return warp(image[:, :, 0], field[:, 1:, 0])[:, :, None]
+    z, y, x = (_position(field, axis).flatten(1, 2) for axis in range(3))
+    below = z.clamp_(0, depth - 1).floor().clamp_(max=depth - 2)
+    row = y.clamp_(0, height - 1).add_(below, alpha=height)
+    grid = _grid(row, x, (depth - 1) * height, image.shape[4])
+    lower, upper = (
+        _sample(each.flatten(2, 3), grid) for each in (image[:, :, :-1], image[:, :, 1:])
+    )
+    return lower.lerp_(upper, z.sub_(below)[:, None]).view(image.shape)
+
+
+def _position(field: Tensor, axis: int) -> Tensor:
+    size = field.shape[2 + axis]
+    index = torch.arange(size, dtype=field.dtype, device=field.device)
+    return field[:, axis] + index.view(size, *[1] * (field.shape[1] - 1 - axis))
+
+
+def _grid(y: Tensor, x: Tensor, height: int, width: int) -> Tensor:
+    """Pixel positions as ``grid_sample`` takes them. Overwrites both."""
+    scaled = [each.mul_(2 / max(size - 1, 1)).sub_(1) for each, size in ((x, width), (y, height))]
+    return torch.view_as_real(torch.complex(*scaled))  # interleaves faster than stack
+
+
+def _sample(image: Tensor, grid: Tensor) -> Tensor:
     return F.grid_sample(image, grid, padding_mode="border", align_corners=True)
 
 
@@ -44,32 +69,27 @@ def resize_field(field: Tensor, space: Sequence[int]) -> Tensor:
 
 
 @lru_cache(maxsize=128)
-def _gaussian_matrix(size: int, sigma: float, device: torch.device) -> Tensor:
+def _gaussian(size: int, sigma: float, device: torch.device) -> Tensor:
     with torch.inference_mode(False):
-        index = torch.arange(size, dtype=torch.float32, device=device)
-        distance = (index[:, None] - index).abs() / sigma
-        weights = torch.where(distance <= 3, torch.exp(-0.5 * distance**2), 0)
-        return weights / weights.sum(dim=1, keepdim=True)
+        return torch.from_numpy(gaussian_matrix(size, sigma)).to(device)
 
 
-def smooth(image: Tensor, sigma: float | Sequence[float]) -> Tensor:
-    """Gaussian filter, as one matrix product per axis: far faster than a thin convolution."""
-    shape = image.shape
-    sigmas = sigma if isinstance(sigma, Sequence) else [sigma] * (image.ndim - 2)
-    for axis, width in enumerate(sigmas, start=2):
-        if width <= 0:
-            continue
-        matrix = _gaussian_matrix(shape[axis], float(width), image.device)
-        if axis == len(shape) - 1:
-            image = image.reshape(-1, shape[axis]) @ matrix.T
-        else:
-            image = matrix @ image.reshape(shape[:axis].numel(), shape[axis], -1)
-    return image.reshape(shape)
+def smooth(image: Tensor, sigma: float) -> Tensor:
+    """Gaussian filter over the spatial axes."""
+    if sigma <= 0:
+        return image
+    return along_axes(image, [_gaussian(n, float(sigma), image.device) for n in image.shape[2:]])
 
 
 def gradient(image: Tensor) -> Tensor:
     """Central differences along each spatial axis, concatenated along the channels."""
-    return torch.cat(torch.gradient(image, dim=list(range(2, image.ndim))), dim=1)
+    slopes = image.new_empty(len(image), image.ndim - 2, *image.shape[1:])
+    for axis, each in enumerate(slopes.unbind(1), start=2):
+        values, slope = image.movedim(axis, 0), each.movedim(axis, 0)
+        torch.sub(values[2:], values[:-2], out=slope[1:-1]).mul_(0.5)
+        torch.sub(values[1], values[0], out=slope[0])
+        torch.sub(values[-1], values[-2], out=slope[-1])
+    return slopes.flatten(1, 2)
 
 
 def jacobian_determinant(field: Tensor) -> Tensor:

@@ -15,6 +15,9 @@ from nnunet_ext.imaging.io import read_segmentation, read_series, write_segmenta
 from nnunet_ext.imaging.label_order import check_label_order
 from nnunet_ext.imaging.labels import LabelMap
 from nnunet_ext.jobs import Workers
+from nnunet_ext.motion.registration import check_engine
+from nnunet_ext.propagation.phases import propagate_phases
+from nnunet_ext.propagation.slices import propagate_slices
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class _Job:
     labels: Path
     output: Path
     engine: str
+    device: str
     label_map: LabelMap | None
     respiratory_bin: int | None
     healthy: bool | None
@@ -40,6 +44,7 @@ def propagate(
     output: Path | str,
     *,
     engine: str = "ants",
+    device: str = "auto",
     label_map: LabelMap | None = None,
     respiratory_bin: int | None = None,
     healthy: bool | None = None,
@@ -56,7 +61,8 @@ def propagate(
     image, labels, output = (
         path.absolute() for path in (require(Path(image)), require(Path(labels)), Path(output))
     )
-    settings = engine, label_map, respiratory_bin, healthy
+    check_engine(engine, device)
+    settings = engine, device, label_map, respiratory_bin, healthy
     if is_volume_file(output) or not labels.is_dir():
         check_output_file(output, image, labels)
         job = _Job(across, image, labels, output, *settings)
@@ -102,13 +108,10 @@ def _run(job: _Job) -> None:
             )
     series = read_series(job.image, respiratory_bin=job.respiratory_bin)
     drawn = read_segmentation(job.labels, job.label_map, respiratory_bin=job.respiratory_bin)
-    from nnunet_ext.propagation.phases import propagate_phases
-    from nnunet_ext.propagation.slices import propagate_slices
-
     with about(job.labels):
         check_label_order(drawn)
         result = (propagate_slices if job.across == "slices" else propagate_phases)(
-            series, drawn, engine=job.engine
+            series, drawn, engine=job.engine, device=job.device
         )
     remove(job.record)
     write_segmentation(job.output, result.segmentation)
@@ -117,7 +120,7 @@ def _run(job: _Job) -> None:
         "propagated": result.propagated,
         "reliability": result.reliability,
         "warnings": result.warnings(healthy=job.healthy),
-        "device": choose_device().type if job.engine == "fast" else "cpu",
+        "device": choose_device(job.device).type if job.engine == "fast" else "cpu",
         "provenance": source,
         "output_sha256": digest(job.output),
     }

@@ -7,14 +7,17 @@ from nnunet_ext.imaging.geometry import bounding_box
 from nnunet_ext.imaging.key_slices import require_filled
 from nnunet_ext.imaging.labels import IGNORE, MYO
 from nnunet_ext.imaging.series import MIN_CINE_FRAMES, Segmentation, Series
-from nnunet_ext.motion import registration
-from nnunet_ext.propagation.chain import Chain, Reliability, carry, links_needed
+from nnunet_ext.motion.registration import check_engine, start_registering
+from nnunet_ext.motion.tasks import across_phases
+from nnunet_ext.propagation.links import Run, links_needed
 from nnunet_ext.propagation.result import CROP_MARGIN_MM, Propagation
 
 
-def propagate_phases(series: Series, drawn: Segmentation, *, engine: str = "ants") -> Propagation:
+def propagate_phases(
+    series: Series, drawn: Segmentation, *, engine: str = "ants", device: str = "auto"
+) -> Propagation:
     """Label the frames that have no labels: in 3D, or slice by slice in a thick-slice stack."""
-    registration.check_engine(engine)
+    check_engine(engine, device)
     if series.stills:
         raise InputError(
             f"these are stills; propagation needs a cycle of {MIN_CINE_FRAMES} frames or more."
@@ -28,7 +31,7 @@ def propagate_phases(series: Series, drawn: Segmentation, *, engine: str = "ants
         require_filled(drawn)
     others = [frame for frame in range(len(series)) if frame not in keys]
     labels = np.where(drawn.labels == IGNORE, np.uint8(0), drawn.labels)
-    spacing_mm, known, reliability = series.grid.spacing_mm, drawn.drawn, Reliability()
+    spacing_mm, known = series.grid.spacing_mm, drawn.drawn
     box = bounding_box(np.any(labels[keys], axis=0), CROP_MARGIN_MM / spacing_mm)
 
     parts: list[tuple[tuple[slice | int, ...], np.ndarray]] = [(box, np.any(known, axis=1))]
@@ -37,14 +40,19 @@ def propagate_phases(series: Series, drawn: Segmentation, *, engine: str = "ants
             ((z, *box[1:]), known[:, z])
             for z in np.flatnonzero(labels[keys].any(axis=(0, 2, 3))).tolist()
         ]
+    runs = []
     for place, flags in parts if others else []:
-        part = labels[:, *place]
-        part_mm = spacing_mm[4 - part.ndim :].tolist()
-        links = links_needed(flags, cyclic=True)
-        fields = registration.register_cycle(series.pixels[:, *place], part_mm, links, engine)
-        reliability.count_folds(*fields)
-        chain = Chain.of(links, fields, len(part))
-        part[others] = carry(part, flags, chain, part_mm, reliability, cyclic=True)[others]
+        images = series.pixels[:, *place]
+        part_mm, links = spacing_mm[4 - images.ndim :].tolist(), links_needed(flags, cyclic=True)
+        task = across_phases(len(part_mm))
+        fields = start_registering(images, part_mm, links, task, engine, device)
+        runs.append(Run(labels[:, *place], flags, part_mm, True, links, fields))
+
+    from nnunet_ext.propagation.chain import Reliability, carry  # slow, so while ANTs works
+
+    reliability = Reliability()
+    for run in runs:
+        run.labels[others] = carry(run, reliability)[others]
 
     declared = known.copy()
     declared[others] = known.any(axis=0)

@@ -10,8 +10,9 @@ from nnunet_ext.imaging.key_slices import drawing_order, structures_shown
 from nnunet_ext.imaging.labels import IGNORE, is_heart
 from nnunet_ext.imaging.series import Segmentation, Series
 from nnunet_ext.measures.volumes import measure_function
-from nnunet_ext.motion import registration
-from nnunet_ext.propagation.chain import Chain, Reliability, carry, links_needed
+from nnunet_ext.motion.registration import check_engine, start_registering
+from nnunet_ext.motion.tasks import across_slices
+from nnunet_ext.propagation.links import Run, links_needed
 from nnunet_ext.propagation.result import CROP_MARGIN_MM, Propagation
 
 
@@ -22,36 +23,39 @@ def _known(volume: np.ndarray) -> np.ndarray:
     return shown | ((before | after) & shown.any(axis=1, keepdims=True) & shown.any(axis=0))
 
 
-def propagate_slices(series: Series, drawn: Segmentation, *, engine: str = "ants") -> Propagation:
+def propagate_slices(
+    series: Series, drawn: Segmentation, *, engine: str = "ants", device: str = "auto"
+) -> Propagation:
     """Fill the slices between the drawn ones, in every frame that has any."""
-    registration.check_engine(engine)
+    check_engine(engine, device)
     drawn = drawn.matched_to(series)
     labels = drawn.labels.copy()
     if not drawn.drawn_frames:
         raise InputError("the labels are empty; draw at least two slices.")
-    reliability, filled, task = Reliability(), {}, registration.ACROSS_SLICES
+    runs = []
     for frame in drawn.drawn_frames:
         order, _ = drawing_order(drawn, frame)
-        spacing_mm = drawn.grid.reordered(order).spacing_mm[1:]
+        distance_mm, *spacing_mm = drawn.grid.reordered(order).spacing_mm.tolist()
         whole = order.apply(labels[frame])
-        box = bounding_box(is_heart(whole), [0, *CROP_MARGIN_MM / spacing_mm])
+        box = bounding_box(is_heart(whole), [0, *np.divide(CROP_MARGIN_MM, spacing_mm)])
         # Slices between the keys get labels now; beyond them, what nobody drew stays ignored.
         between = whole[box[0]]
         between[(between == IGNORE).all(axis=(1, 2))] = 0
         volume = whole[box]
         known = _known(volume)
-        if not (links := links_needed(known, cyclic=False)):
-            continue
-        images, small_mm = registration.shrunk(
-            order.apply(series.pixels[frame])[box], spacing_mm.tolist(), task
-        )
-        fields = registration.register_pairs(
-            images[links], images[1:][links], small_mm, task, engine
-        )
-        reliability.count_folds(*fields)
-        chain = Chain.of(links, fields, len(volume))
-        volume[:] = carry(volume, known, chain, spacing_mm.tolist(), reliability, cyclic=False)
-        axis = order.axes[0]
+        if links := links_needed(known, cyclic=False):
+            images, task = order.apply(series.pixels[frame])[box], across_slices(distance_mm)
+            fields = start_registering(images, spacing_mm, links, task, engine, device)
+            runs.append(
+                (frame, order.axes[0], Run(volume, known, spacing_mm, False, links, fields))
+            )
+
+    from nnunet_ext.propagation.chain import Reliability, carry  # slow, so while ANTs works
+
+    reliability, filled = Reliability(), {}
+    while runs:  # letting go of each frame's fields
+        frame, axis, run = runs.pop(0)
+        run.labels[:] = carry(run, reliability)
         changed = np.moveaxis(labels[frame] != drawn.labels[frame], axis, 0).any(axis=(1, 2))
         filled[str(frame)] = {"axis": "zyx"[axis], "slices": np.flatnonzero(changed).tolist()}
     result = replace(drawn, labels=labels, declared=None)

@@ -1,0 +1,55 @@
+"""The kinds of registration, and each engine's settings for them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class SyN:
+    """Arguments of ``antsRegistration``."""
+
+    metric: str
+    iterations: Sequence[int]  # per level, each half as coarse as the one before
+    flow_variance: float
+    total_variance: float
+    radius: int = 2
+    step: float = 0.2
+
+
+@dataclass(frozen=True)
+class Demons:
+    levels: Sequence[tuple[int, int]]  # shrink factor, iterations
+    step_sigma: float  # in each level's voxels, as is field_sigma
+    field_sigma: float
+    damping: float
+
+
+@dataclass(frozen=True)
+class Task:
+    voxel_mm: float  # finer images are shrunk to this
+    ants: SyN
+    fast: Demons
+
+
+THIN_SLICE_MM = 2.5  # neighbours this close look alike, and need a fraction of the work
+
+ACROSS_THICK_SLICES = Task(
+    1.2, SyN("CC", (30, 15, 0), 3, 0.3, 3), Demons(((4, 20), (2, 20), (1, 10)), 3.0, 0.9, 3e-3)
+)
+ACROSS_THIN_SLICES = Task(
+    1.2, SyN("CC", (30, 15, 0), 3, 0.3, 3), Demons(((4, 20), (2, 20), (1, 10)), 3.0, 0.9, 3e-3)
+)
+ACROSS_FRAMES = Task(
+    1.2, SyN("meansquares", (15, 8), 12, 0.3), Demons(((4, 4), (2, 6), (1, 4)), 4.0, 0.7, 2e-3)
+)
+ACROSS_VOLUMES = Task(
+    2.5, SyN("meansquares", (12, 2), 3, 0), Demons(((2, 6), (1, 5)), 1.5, 0.0, 1e-3)
+)
+
+
+def across_slices(distance_mm: float) -> Task:
+    return ACROSS_THIN_SLICES if distance_mm <= THIN_SLICE_MM else ACROSS_THICK_SLICES
+
+
+def across_phases(rank: int) -> Task:
+    return ACROSS_FRAMES if rank == 2 else ACROSS_VOLUMES
