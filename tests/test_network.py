@@ -9,6 +9,7 @@ from nnunet_ext.motion.flow import optical_flow
 from nnunet_ext.motion.warping import compose
 from nnunet_ext.networks.ofnet import VARIANTS, OFNet
 from nnunet_ext.networks.preparation import window_indices
+from nnunet_ext.networks.streamlining import streamline
 from nnunet_ext.plugin.cine_trainers import nnUNetTrainerOFNet
 from nnunet_ext.plugin.partial_labels import PartialLabelLoss, encode
 from nnunet_ext.workflows.phantom import Phantom
@@ -64,7 +65,7 @@ def test_window_and_sequence_entries_agree(trainer, k, cyclic, frames):
     )
     network(torch.rand(2, 7, 32, 32))  # gives batch normalisation statistics to fold
     by_window = network.eval()(windows_of(frames, k=k, cyclic=cyclic))
-    network.fold_normalisation()
+    streamline(network)
     torch.testing.assert_close(network.forward_sequence(frames), by_window, atol=1e-4, rtol=1e-4)
 
 

@@ -11,16 +11,18 @@ from conftest import command
 from dynamic_network_architectures.architectures.unet import PlainConvUNet
 from nnunetv2.imageio.nibabel_reader_writer import NibabelIO
 from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
+from scipy.spatial.transform import Rotation
 
 from nnunet_ext.evaluation.overlap import dice
 from nnunet_ext.imaging.components import keep_largest, largest_component
 from nnunet_ext.imaging.geometry import Grid
 from nnunet_ext.imaging.io import read_segmentation, write_series
 from nnunet_ext.imaging.labels import LV, MYO, RV
+from nnunet_ext.imaging.resampling import resample_image
 from nnunet_ext.imaging.series import Scan
 from nnunet_ext.inference.bundled import BUNDLED_MODEL
-from nnunet_ext.inference.device_components import by_spreading
 from nnunet_ext.inference.model import load_model
+from nnunet_ext.inference.on_device import by_sampling, by_spreading
 from nnunet_ext.inference.segment import segment
 
 
@@ -232,3 +234,21 @@ def test_a_stock_model_in_acdc_order_is_translated_and_5d_goes_bin_by_bin(cine, 
 def test_components_for_the_gpu_agree_with_scipy(seed):
     mask = np.random.default_rng(seed).random((9, 20, 21)) < 0.1
     np.testing.assert_array_equal(by_spreading(mask, torch.device("cpu")), largest_component(mask))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_resampling_for_the_gpu_agrees_with_simpleitk(seed):
+    rng = np.random.default_rng(seed)
+    source, target = (
+        Grid.centred(
+            rng.integers(8, 20, 3),
+            Rotation.random(random_state=rng).as_matrix() * rng.uniform(1, 2, (3, 1)),
+            rng.normal(0, 2, 3),
+        )
+        for _ in range(2)
+    )
+    volume = rng.random(source.shape)
+    expected = resample_image(volume, source, target)
+    assert 0 < np.count_nonzero(expected) < expected.size
+    found = by_sampling(source, target, torch.device("cpu"))(volume)
+    np.testing.assert_allclose(found, expected, atol=1e-4)

@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 import torch
 from conftest import command, saved
+from scipy import ndimage
 
 from nnunet_ext.evaluation.overlap import dice
 from nnunet_ext.imaging.io import read_segmentation, write_segmentation, write_series
 from nnunet_ext.imaging.labels import IGNORE, LV, MYO, RV
 from nnunet_ext.motion import demons, tasks
-from nnunet_ext.motion.warping import compose, jacobian_determinant, smooth
+from nnunet_ext.motion.ants_engine import syn
+from nnunet_ext.motion.warping import compose, gradient, jacobian_determinant, smooth, warp
 from nnunet_ext.propagation.phases import propagate_phases
 from nnunet_ext.propagation.result import annotation_checks
 from nnunet_ext.propagation.slices import propagate_slices
@@ -144,6 +146,39 @@ def test_fast_engine_never_folds_even_on_unrelated_images(space, seed):
     forward, backward = demons.register(fixed, moving, tasks.ACROSS_VOLUMES.fast)
     assert min(jacobian_determinant(forward).min(), jacobian_determinant(backward).min()) > 0
     assert compose(backward, forward).abs().mean() < 0.1
+
+
+@pytest.mark.parametrize("space", [(9, 14), (7, 12, 10), (2, 5, 6), (1, 6, 5), (160, 160, 4)])
+def test_warping_and_gradients_agree_with_scipy_and_numpy(space):
+    rng = np.random.default_rng(0)
+    image = rng.random((2, 3, *space), dtype=np.float32)
+    field = 3 * rng.standard_normal((2, len(space), *space), dtype=np.float32)
+    expected = [
+        [ndimage.map_coordinates(c, np.indices(space) + u, order=1, mode="nearest") for c in each]
+        for each, u in zip(image, field, strict=True)
+    ]
+    np.testing.assert_allclose(warp(*map(torch.from_numpy, (image, field))), expected, atol=5e-3)
+    if min(space) > 1:
+        slopes = np.concatenate(np.gradient(image, axis=range(2, image.ndim)), axis=1)
+        np.testing.assert_allclose(gradient(torch.from_numpy(image)), slopes, atol=1e-6)
+
+
+def test_our_call_of_ants_gives_the_fields_of_its_python_package(cine, tmp_path):
+    import ants
+
+    pair, spacing = cine[0].pixels[[0, 2], 6, :60].astype(np.float32) / 1000, (1.5, 2.0)
+    found = ants.registration(
+        *(ants.from_numpy(each, spacing=spacing) for each in pair),
+        "SyNOnly",
+        initial_transform="identity",
+        outprefix=f"{tmp_path}/",
+        syn_metric="meansquares",
+        reg_iterations=(10, 4),
+    )
+    expected = np.moveaxis(ants.image_read(found["fwdtransforms"][0]).numpy() / spacing, -1, 0)
+    assert np.abs(expected).max() > 1
+    ours = syn(*pair, spacing, tasks.SyN("meansquares", (10, 4), 3, 0))
+    np.testing.assert_allclose(ours[0], expected, atol=0.02)
 
 
 def test_a_ring_without_its_pool_stays_a_ring_and_undrawn_ends_stay_ignored(cine):

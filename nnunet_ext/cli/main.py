@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 
 import typer
@@ -53,11 +54,28 @@ def _options(
 
 
 def main() -> None:
-    # PyTorch's import makes millions of objects that the collector would keep visiting.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     try:
         app(joined_folds(sys.argv[1:]), prog_name="nnunet-ext")
     except (InputError, OSError) as error:
         print("error:", " ".join(str(error).split()), file=sys.stderr)
         sys.exit(2)
+
+
+def run() -> None:
+    """``main`` as a process of its own, spared 0.4 s of housekeeping for PyTorch's objects."""
+    gc.set_threshold(100_000)
+    codes: list[int] = []
+
+    @atexit.register  # first, so that it runs after every other handler
+    def skip_teardown() -> None:
+        if codes:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(codes[0])
+
+    try:
+        main()
+    except SystemExit as stop:
+        if isinstance(stop.code, int):
+            codes.append(stop.code)
+        raise

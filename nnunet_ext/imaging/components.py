@@ -10,8 +10,13 @@ from nnunet_ext.imaging.labels import LV, MYO
 
 
 def largest_component(mask: np.ndarray) -> np.ndarray:
-    parts, count = ndimage.label(mask, np.ones((3,) * mask.ndim))
-    return parts == np.bincount(parts[mask]).argmax() if count > 1 else mask
+    box = bounding_box(mask)
+    parts, count = ndimage.label(mask[box], np.ones((3,) * mask.ndim))
+    if count == 1:
+        return mask
+    kept = np.zeros_like(mask)
+    kept[box] = parts == np.bincount(parts[mask[box]]).argmax()
+    return kept
 
 
 def keep_largest(
@@ -28,8 +33,9 @@ def keep_largest(
     if not labels.any():
         return labels
     heart = labels[bounding_box(labels)]
-    for label in np.flatnonzero(np.bincount(heart.ravel())[1:]) + 1:
-        mask = heart == label
+    for label in range(1, int(heart.max()) + 1):
+        if not (mask := heart == label).any():
+            continue
         kept = largest(mask)
         if label == MYO and thick_slices and (kept != mask).any():
             kept |= largest(mask | (heart == LV))

@@ -10,10 +10,10 @@ from torch import Tensor
 from nnunet_ext.hardware import batch_voxels
 from nnunet_ext.imaging.components import keep_largest
 from nnunet_ext.imaging.separable import along_axes, linear_matrix
-from nnunet_ext.imaging.series import MIN_CINE_FRAMES, Series
+from nnunet_ext.imaging.series import Series
 from nnunet_ext.inference import regions
-from nnunet_ext.inference.device_components import largest_on
 from nnunet_ext.inference.model import Model
+from nnunet_ext.inference.on_device import largest_on
 from nnunet_ext.inference.regions import Box, Prediction
 from nnunet_ext.networks.preparation import Preparation, intensity_range
 
@@ -39,8 +39,7 @@ def segment_cine(
         return [Prediction(np.zeros(shape, dtype=np.uint8)) for _ in series.pixels]
     margin = np.ceil(MARGIN_MM / spacing_mm * size / shape[1:]).astype(int).tolist()
     matrices = [linear_matrix(*pair) for pair in zip(size, shape[1:], strict=True)]
-    # Stills have no neighbours to average over, and are few enough to mirror in a second or two.
-    mirror = len(series) < MIN_CINE_FRAMES if model.tta is None else model.tta
+    mirror = model.mirrors(len(series))
     while True:
         box = _network_box(model, heart, margin, size)
         to_image, filled = regions.back_to_image(matrices, box)
@@ -59,7 +58,7 @@ def segment_cine(
         labels, unsure = (np.concatenate(each, axis=1) for each in zip(*parts, strict=True))
         for frame in labels:
             keep_largest(frame, thick_slices=True, largest=largest_on(model.device))
-        if not regions.reaches_edge(np.any(labels, axis=(0, 1)), filled, shape[1:]):
+        if not regions.reaches_edge(np.any(labels, axis=(0, 1)), filled, filled, shape[1:]):
             return [
                 regions.pasted(*each, (slice(None), *filled), shape)
                 for each in zip(labels, unsure, strict=True)

@@ -16,11 +16,14 @@ from nnunet_ext.errors import InputError, about
 from nnunet_ext.hardware import choose_device
 from nnunet_ext.imaging.geometry import THICK_SLICE_RATIO, Grid
 from nnunet_ext.imaging.labels import LV, MYO, RV
+from nnunet_ext.imaging.series import MIN_CINE_FRAMES
 from nnunet_ext.inference.model_folder import ModelFolder
 from nnunet_ext.networks.ofnet import VARIANTS, OFNet
 from nnunet_ext.networks.preparation import PLANS_KEY
+from nnunet_ext.networks.streamlining import streamline
 
 NETWORK_PACKAGES = ("torch.nn.", "dynamic_network_architectures.")
+SMALL_NETWORK_WEIGHTS = 1_000_000  # the small 3D plans have 400 000, the full ones 100 million
 # Stock trainers of these names build the network that the plans describe.
 _PLAIN_TRAINER = re.compile(r"nnUNetTrainer(FreeRunning.*|_\d+epochs?.*|NoMirroring)?")
 _LABEL_NAMES = {  # searched in this order
@@ -56,6 +59,15 @@ class Model:
     @property
     def wants_reoriented(self) -> bool:
         return bool(self.folder.dataset.get("nnunet_ext", {}).get("reoriented"))
+
+    def mirrors(self, frames: int) -> bool:
+        """Whether to average over mirrored images. By default, where that takes a second or two."""
+        if self.tta is not None:
+            return self.tta
+        if self.is_ofnet:  # a cine has its neighbouring frames to average over
+            return frames < MIN_CINE_FRAMES
+        weights = sum(each.numel() for each in self.networks[0].parameters())
+        return len(self.configuration["patch_size"]) == 3 and weights < SMALL_NETWORK_WEIGHTS
 
     def misfit(self, grid: Grid) -> str | None:
         """Why the model's result on this kind of scan cannot be trusted, if so."""
@@ -161,9 +173,7 @@ def _network(folder: ModelFolder, name: str, checkpoint: dict[str, Any]) -> nn.M
         network.load_state_dict(checkpoint["network_weights"])
     except RuntimeError:
         raise InputError("the checkpoint's weights do not fit the network in plans.json.") from None
-    network.eval()
-    if isinstance(network, OFNet):
-        network.fold_normalisation()
+    streamline(network)
     planar = len(configuration["patch_size"]) == 2
     return network.to(memory_format=torch.channels_last if planar else torch.channels_last_3d)
 

@@ -4,17 +4,13 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from nnunet_ext.imaging.components import keep_largest
-from nnunet_ext.imaging.geometry import Grid, bounding_box
-from nnunet_ext.imaging.labels import LV, MYO, RV
-from nnunet_ext.imaging.reorientation import TYPICAL_AXES, Reorientation, axes_from_labels
+from nnunet_ext.imaging.geometry import bounding_box
 from nnunet_ext.imaging.series import Scan, Segmentation
 from nnunet_ext.inference.cine import segment_cine
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.regions import Prediction
 from nnunet_ext.inference.volumes import VolumeSegmenter
-
-ALIGNED_DEGREES = 5.0  # a scan this close to the heart's axes is not resampled
+from nnunet_ext.jobs import ahead
 
 Advance = Callable[[float], None]  # told each share of the scan as it is done
 
@@ -35,10 +31,11 @@ def segment_frames(
             yield Prediction(back.apply(each.labels), each.doubt)
         return
     segmenter: Callable[[np.ndarray], Prediction] | None = None
-    for volume in scan.images(respiratory_bin):
-        if segmenter is None and model.wants_reoriented and not _aligned(axes, scan.grid):
-            turn = _first_pass(model, volume, scan.grid, axes)
-            segmenter = None if _aligned(turn.axes, scan.grid) else _Reoriented(model, turn)
+    for volume in ahead(scan.images(respiratory_bin)):
+        if segmenter is None and model.wants_reoriented:
+            from nnunet_ext.inference.reoriented import segmenter_for
+
+            segmenter = segmenter_for(model, volume, scan.grid, axes)
         segmenter = segmenter or VolumeSegmenter(model, scan.grid)
         yield segmenter(volume)
         advance(1 / scan.frames)
@@ -64,50 +61,3 @@ def segment(
     return Segmentation(labels, scan.grid, scan.acquisition.frame_time_ms), float(
         np.mean(doubts or 0)
     )
-
-
-def _aligned(axes: np.ndarray | None, grid: Grid) -> bool:
-    return axes is not None and bool(
-        ((axes * grid.directions).sum(axis=1) > np.cos(np.radians(ALIGNED_DEGREES))).all()
-    )
-
-
-class _Reoriented:
-    """Segments along the heart's axes, and brings the labels back to the scan's own grid."""
-
-    def __init__(self, model: Model, turn: Reorientation) -> None:
-        self.turn, self.segmenter = turn, VolumeSegmenter(model, turn.reoriented)
-
-    def __call__(self, volume: np.ndarray) -> Prediction:
-        from nnunet_ext.imaging.resampling import resample_image, resample_labels
-
-        native, reoriented = self.turn.native, self.turn.reoriented
-        prediction = self.segmenter(resample_image(volume, native, reoriented))
-        labels = resample_labels(prediction.labels, reoriented, native)
-        return Prediction(keep_largest(labels), prediction.doubt)
-
-
-def _first_pass(
-    model: Model, volume: np.ndarray, grid: Grid, axes: np.ndarray | None
-) -> Reorientation:
-    """Where the heart lies and, unless ``axes`` say so, how it is turned."""
-
-    def attempt(turn: Reorientation) -> tuple[Reorientation, Prediction]:
-        return turn, _Reoriented(model, turn)(volume)
-
-    def found(prediction: Prediction) -> bool:
-        return all((prediction.labels == label).any() for label in (LV, MYO, RV))
-
-    # The file's own axes are worth a try where it was reoriented by a tool that hides the turn.
-    guesses = [TYPICAL_AXES, grid.directions] if axes is None else [axes]
-    attempts = [attempt(Reorientation.along(guess, grid, cube=True)) for guess in guesses]
-    turn, best = min(attempts, key=lambda each: (not found(each[1]), each[1].doubt))
-    if not found(best):
-        return turn
-    if axes is None:  # once more, since a heart seen askew gives axes that are still askew
-        _, again = attempt(
-            Reorientation.along(axes_from_labels(best.labels, grid), grid, best.labels)
-        )
-        best = again if found(again) else best
-        axes = axes_from_labels(best.labels, grid)
-    return Reorientation.along(axes, grid, best.labels)

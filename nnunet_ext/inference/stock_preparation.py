@@ -76,4 +76,4 @@ class StockPreparation:
     def resampled(self, normalised: Tensor, box: Box) -> Tensor:
         """The network's input within ``box``."""
         matrices = [matrix[part] for matrix, part in zip(self.to_network, box, strict=True)]
-        return along_axes(normalised, matrices).clamp_(normalised.min(), normalised.max())
+        return along_axes(normalised, matrices).clamp_(*normalised.aminmax())

@@ -14,7 +14,7 @@ from nnunet_ext.inference.model import Model
 WHOLE_VOXELS = 128**3
 
 
-def tiled_logits(model: Model, volume: Tensor, *, overlap: float) -> Tensor:
+def tiled_logits(model: Model, volume: Tensor, *, overlap: float, mirror: bool) -> Tensor:
     """``(class, z, y, x)`` logits for a prepared volume; a 2D model takes it slice by slice."""
     patch = _tile_size(model, volume.shape)
     planar = len(model.configuration["patch_size"]) == 2
@@ -43,7 +43,7 @@ def tiled_logits(model: Model, volume: Tensor, *, overlap: float) -> Tensor:
     for first in range(0, len(tiles), batch):
         group = tiles[first : first + batch]
         images = torch.stack([padded[tile] for tile in group])
-        logits = model.logits(images if planar else images[:, None], mirror=bool(model.tta))
+        logits = model.logits(images if planar else images[:, None], mirror=mirror)
         for tile, each in zip(group, logits[:, :, None] if planar else logits, strict=True):
             total[:, *tile].addcmul_(each, weight)
             weights[tile] += weight

@@ -7,8 +7,8 @@ from nnunet_ext.imaging.components import keep_largest
 from nnunet_ext.imaging.geometry import AxisOrder, Grid, bounding_box
 from nnunet_ext.imaging.separable import along_axes
 from nnunet_ext.inference import regions
-from nnunet_ext.inference.device_components import largest_on
 from nnunet_ext.inference.model import Model
+from nnunet_ext.inference.on_device import largest_on
 from nnunet_ext.inference.regions import Box, Prediction
 from nnunet_ext.inference.stock_preparation import StockPreparation
 from nnunet_ext.inference.tiles import tiled_logits
@@ -50,28 +50,30 @@ class VolumeSegmenter:
             and model.has_our_labels
             and (np.greater(preparation.size, patch)).any()
         ):
-            found, _ = regions.decide(
-                tiled_logits(model, preparation.resampled(normalised, whole), overlap=0.1)
-            )
+            everything = preparation.resampled(normalised, whole)
+            found, _ = regions.decide(tiled_logits(model, everything, overlap=0.1, mirror=False))
             heart = regions.find_heart(model.label_values[found])
             self.box = heart and regions.widened(heart, margin, patch, preparation.size)
         while True:
             box = self.box or whole
-            logits = tiled_logits(model, preparation.resampled(normalised, box), overlap=0.5)
-            to_image, filled = regions.back_to_image(preparation.to_image, box)
-            classes, unsure = regions.decide(along_axes(logits, to_image))
+            images = preparation.resampled(normalised, box)
+            logits = tiled_logits(model, images, overlap=0.5, mirror=model.mirrors(frames=1))
+            _, seen = regions.back_to_image(preparation.to_image, box)
+            # Between background voxels lies only background, which needs no resampling.
+            inner = regions.foreground_box(logits)
+            to_image, filled = regions.back_to_image(
+                preparation.to_image, regions.within(inner, box)
+            )
+            classes, unsure = regions.decide(along_axes(logits[:, *inner], to_image))
             labels = keep_largest(
                 model.label_values[classes],
                 thick_slices=self.view.is_stack,
                 largest=largest_on(model.device),
             )
-            if not regions.reaches_edge(labels, filled, preparation.shape):
+            if not regions.reaches_edge(labels, filled, seen, preparation.shape):
                 break
             self.box = regions.widened(box, margin, patch, preparation.size)
-        place = tuple(
-            slice(c.start + f.start, c.start + f.stop) for c, f in zip(crop, filled, strict=True)
-        )
-        return regions.pasted(labels, unsure, place, self.view.shape)
+        return regions.pasted(labels, unsure, regions.within(filled, crop), self.view.shape)
 
 
 def _axis_order(model: Model, grid: Grid) -> AxisOrder:

@@ -44,7 +44,7 @@ def syn(
         options = {
             "dimensionality": fixed.ndim,
             "metric": f"{settings.metric}[{','.join(files)},1,{settings.radius}]",
-            "transform": f"SyN[{settings.step},{settings.flow_variance},{settings.total_variance}]",
+            "transform": f"SyN[0.2,{settings.flow_variance},{settings.total_variance}]",
             "convergence": f"[{'x'.join(map(str, settings.iterations))},1e-7,8]",
             "smoothing-sigmas": "x".join(map(str, levels)),
             "shrink-factors": "x".join(str(2**level) for level in levels),

@@ -13,7 +13,6 @@ class SyN:
     flow_variance: float
     total_variance: float
     radius: int = 2
-    step: float = 0.2
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ ACROSS_THICK_SLICES = Task(
     1.2, SyN("CC", (30, 15, 0), 3, 0.3, 3), Demons(((4, 20), (2, 20), (1, 10)), 3.0, 0.9, 3e-3)
 )
 ACROSS_THIN_SLICES = Task(
-    1.2, SyN("CC", (30, 15, 0), 3, 0.3, 3), Demons(((4, 20), (2, 20), (1, 10)), 3.0, 0.9, 3e-3)
+    1.2, SyN("CC", (4, 4, 0), 3, 0), Demons(((4, 3), (2, 4), (1, 2)), 2.5, 0.8, 2e-3)
 )
 ACROSS_FRAMES = Task(
     1.2, SyN("meansquares", (15, 8), 12, 0.3), Demons(((4, 4), (2, 6), (1, 4)), 4.0, 0.7, 2e-3)

@@ -5,7 +5,7 @@ with its components in the order of the array's axes. Fields pull: ``warp(image,
 ``image(p + field(p))``.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import torch
@@ -17,21 +17,32 @@ from nnunet_ext.imaging.separable import along_axes, gaussian_matrix
 
 def warp(image: Tensor, field: Tensor) -> Tensor:
     """Sample ``image`` linearly at ``p + field(p)``, repeating the border."""
-    if image.ndim == 4:
-        return _sample(image, _grid(_position(field, 0), _position(field, 1), *image.shape[2:]))
-    # PyTorch vectorises 2D sampling only. With the slices laid end to end as one tall image, two
-    # such samples and a blend take under half the time of its 3D sampling.
-    depth, height = image.shape[2:4]
-    if depth == 1:
-        return warp(image[:, :, 0], field[:, 1:, 0])[:, :, None]
-    z, y, x = (_position(field, axis).flatten(1, 2) for axis in range(3))
-    below = z.clamp_(0, depth - 1).floor().clamp_(max=depth - 2)
-    row = y.clamp_(0, height - 1).add_(below, alpha=height)
-    grid = _grid(row, x, (depth - 1) * height, image.shape[4])
-    lower, upper = (
-        _sample(each.flatten(2, 3), grid) for each in (image[:, :, :-1], image[:, :, 1:])
-    )
-    return lower.lerp_(upper, z.sub_(below)[:, None]).view(image.shape)
+    positions = [_position(field, axis) for axis in range(field.shape[1])]
+    if len(positions) == 3:
+        return volume_sampler(positions, image.shape[2:])(image)
+    return _sample(image, _grid(positions, image.shape[2:]))
+
+
+def volume_sampler(positions: Sequence[Tensor], space: Sequence[int]) -> Callable[[Tensor], Tensor]:
+    """A function that samples volumes at z, y and x ``positions``, which are overwritten.
+
+    PyTorch vectorises 2D sampling only. With the slices laid end to end as one tall image, two
+    such samples and a blend take under half the time of its 3D sampling.
+    """
+    (depth, height, width), (z, y, x) = space, (each.flatten(1, 2) for each in positions)
+    slices = max(depth - 1, 1)
+    below = z.clamp_(0, depth - 1).floor().clamp_(max=slices - 1)
+    rows = y.clamp_(0, height - 1).add_(below, alpha=height)
+    grid, share = _grid((rows, x), (slices * height, width)), z.sub_(below)[:, None]
+
+    def sample(image: Tensor) -> Tensor:
+        lower, upper = (
+            _sample(each.flatten(2, 3), grid)
+            for each in (image[:, :, :slices], image[:, :, -slices:])
+        )
+        return lower.lerp_(upper, share).unflatten(2, positions[0].shape[1:3])
+
+    return sample
 
 
 def _position(field: Tensor, axis: int) -> Tensor:
@@ -40,10 +51,12 @@ def _position(field: Tensor, axis: int) -> Tensor:
     return field[:, axis] + index.view(size, *[1] * (field.shape[1] - 1 - axis))
 
 
-def _grid(y: Tensor, x: Tensor, height: int, width: int) -> Tensor:
-    """Pixel positions as ``grid_sample`` takes them. Overwrites both."""
-    scaled = [each.mul_(2 / max(size - 1, 1)).sub_(1) for each, size in ((x, width), (y, height))]
-    return torch.view_as_real(torch.complex(*scaled))  # interleaves faster than stack
+def _grid(positions: Sequence[Tensor], space: Sequence[int]) -> Tensor:
+    """Overwrite y and x positions with what ``grid_sample`` takes."""
+    y, x = (
+        each.mul_(2 / max(size - 1, 1)).sub_(1) for each, size in zip(positions, space, strict=True)
+    )
+    return torch.view_as_real(torch.complex(x, y))  # interleaves faster than stack
 
 
 def _sample(image: Tensor, grid: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 
 class ConvNorm(nn.Sequential):
@@ -17,12 +16,6 @@ class ConvNorm(nn.Sequential):
             nn.Conv2d(inputs, outputs, kernel, padding=padding, dilation=dilation, bias=False),
             nn.BatchNorm2d(outputs),
         )
-
-    def fold(self) -> None:
-        """Merge the normalisation into the convolution. For inference only."""
-        convolution, norm = self
-        if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-            self[0], self[1] = fuse_conv_bn_eval(convolution, norm), nn.Identity()
 
 
 class Block(nn.Module):

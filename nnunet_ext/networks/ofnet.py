@@ -12,7 +12,7 @@ from nnunet_ext.networks.aggregation import (
     sequence_neighbours,
     window_neighbours,
 )
-from nnunet_ext.networks.blocks import Block, ConvNorm, SegmentationNet
+from nnunet_ext.networks.blocks import Block, SegmentationNet
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "nnUNetTrainerOFNet": {},
@@ -82,12 +82,6 @@ class OFNet(nn.Module):
             features,
             sequence_neighbours(scaled, features, k=self.k, cyclic=self.cyclic, slices=slices),
         )
-
-    def fold_normalisation(self) -> None:
-        """Switch to inference for good, with batch normalisation merged into the convolutions."""
-        for module in list(self.eval().modules()):
-            if isinstance(module, ConvNorm):
-                module.fold()
 
     def _window_features(self, windows: Tensor) -> Tensor:
         middle = windows.shape[1] // 2

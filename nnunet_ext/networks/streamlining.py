@@ -1,0 +1,44 @@
+"""Making a trained network faster without changing what it computes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+
+class _OneDnnConv3d(nn.Conv3d):
+    """For a single small volume, PyTorch would choose a kernel that is three times slower."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not x.is_cpu:
+            return super().forward(x)
+        padding: Any = self.padding
+        return torch.mkldnn_convolution(
+            x, self.weight, self.bias, padding, self.stride, self.dilation, self.groups
+        )
+
+
+def streamline(network: nn.Module) -> None:
+    """Switch to inference for good, with batch normalisation merged into the convolutions."""
+    for module in list(network.eval().modules()):
+        if isinstance(module, nn.Sequential) and type(module).forward is nn.Sequential.forward:
+            _fold_normalisation(module)
+    for module in network.modules() if torch.backends.mkldnn.is_available() else ():
+        if (
+            type(module) is nn.Conv3d
+            and module.padding_mode == "zeros"
+            and not isinstance(module.padding, str)
+        ):
+            module.__class__ = _OneDnnConv3d
+
+
+def _fold_normalisation(layers: Any) -> None:
+    for index in range(1, len(layers)):
+        convolution, norm = layers[index - 1], layers[index]
+        if (
+            type(convolution) in (nn.Conv2d, nn.Conv3d)
+            and type(norm) in (nn.BatchNorm2d, nn.BatchNorm3d)
+            and norm.track_running_stats
+        ):
+            layers[index - 1], layers[index] = fuse_conv_bn_eval(convolution, norm), nn.Identity()
