@@ -2,8 +2,9 @@
 
     python benchmarks/speed.py DATA WORK JOB...
 
-JOB is cine, analyze, volumes, propagation, training, cohort, start or growth. 'volumes' needs the
-model that 'experiments.py WORK free-running' trains. Run nothing else meanwhile.
+JOB is cine, analyze, volumes, full_size, propagation, training, cohort, start or growth; without
+one, all run. 'volumes' needs the model that 'experiments.py WORK free-running' trains. Run nothing
+else meanwhile.
 """
 
 import os
@@ -19,6 +20,7 @@ from timing import report, timed
 
 from nnunet_ext.conversion.convert import convert
 from nnunet_ext.conversion.dataset import find_dataset
+from nnunet_ext.conversion.free_running import convert_free_running
 from nnunet_ext.evaluation.overlap import dice
 from nnunet_ext.files import remove, write_json
 from nnunet_ext.hardware import choose_device
@@ -28,10 +30,11 @@ from nnunet_ext.imaging.labels import LV, MYO, RV, STRUCTURES
 from nnunet_ext.inference.bundled import BUNDLED_MODEL
 from nnunet_ext.plugin.installation import FOLDERS
 from nnunet_ext.workflows.phantom import Phantom
-from nnunet_ext.workflows.phantom.cohorts import key_slices_only
+from nnunet_ext.workflows.phantom.cohorts import key_slices_only, write_cohort
 
 DEVICE = choose_device().type
 STUDY = "sunnybrook/dicoms/SCD0000401.zip"  # kept out of the bundled model's training
+STOCK_MODES = {"plain": ["--disable_tta"], "mirrored": []}
 
 
 def ours(*arguments, **options):
@@ -69,45 +72,28 @@ def sunnybrook(data):
 
 
 def cine(data, work):
-    """Stock with mirroring takes long, so it gets 5 of the 20 frames."""
     dataset = sunnybrook(data)
-    series = read_series(dataset / "imagesTr/SCD0000401_0000.nii.gz")
     truth = read_segmentation(dataset / "labelsTr/SCD0000401.nii.gz").standard()
     ed = int(truth.drawn[..., MYO - 1].sum(axis=1).argmax())
-    window = (ed + np.arange(-2, 3)) % len(series)
-    write_series(work / "cine/a_0000.nii.gz", series)
-    write_series(work / "part/a_0000.nii.gz", replace(series, pixels=series.pixels[window]))
+    drawn = truth.drawn[ed, :, MYO - 1]
+    write_series(
+        work / "cine/a_0000.nii.gz", read_series(dataset / "imagesTr/SCD0000401_0000.nii.gz")
+    )
 
-    def accuracy(folder, frame):
-        drawn, found = (
-            truth.drawn[ed, :, MYO - 1],
-            read_segmentation(work / folder / "a.nii.gz").standard(),
-        )
-        return mean_dice(
-            keep_largest(found.labels[frame].copy(), thick_slices=True)[drawn],
-            truth.labels[ed, drawn],
-            (LV, MYO),
-        )
+    def accuracy(folder):
+        found = read_segmentation(work / folder / "a.nii.gz").standard().labels[ed].copy()
+        keep_largest(found, thick_slices=True)
+        return mean_dice(found[drawn], truth.labels[ed, drawn], (LV, MYO))
 
     mine = ours("predict", "-i", work / "cine", "-o", work / "ours")
-    for name, source, options, scale, frame in (
-        ("plain", "cine", ["--disable_tta"], 1, ed),
-        ("mirrored", "part", [], 4, 2),
-    ):
-        peer = stock(work / source, work / name, BUNDLED_MODEL, "all", *options)
-        report(
-            f"predict, cine, against {name}",
-            mine,
-            peer,
-            scale=scale,
-            note=f"Dice at ED {accuracy('ours', ed)} and {accuracy(name, frame)}",
-        )
+    for name, options in STOCK_MODES.items():
+        peer = stock(work / "cine", work / name, BUNDLED_MODEL, "all", *options)
+        note = f"Dice at ED {accuracy('ours')} and {accuracy(name)}"
+        report(f"predict, cine, against {name}", mine, peer, note=note)
 
 
 def default_2d_model(data, work):
     """Stock nnU-Net's own 2D plan for the Sunnybrook frames, with untrained weights."""
-    from nnunetv2.run.run_training import get_trainer_from_args
-
     raw = work / "nnUNet_raw/Dataset820_Stock"
     images = sorted(sunnybrook(data).glob("imagesTr/*"))
     for number, file in enumerate(images):
@@ -133,9 +119,16 @@ def default_2d_model(data, work):
         },
     )
     timed("nnUNetv2_plan_and_preprocess", "-d", 820, "-c", "2d", "-npfp", 1, "-np", 1)
-    trainer = get_trainer_from_args("820", "2d", 0, device=torch.device("cpu"))
+    return untrained("820", "2d")
+
+
+def untrained(dataset, configuration, *names):
+    """A model folder with random weights, which take as long as trained ones."""
+    from nnunetv2.run.run_training import get_trainer_from_args
+
+    trainer = get_trainer_from_args(dataset, configuration, 0, *names, device=torch.device("cpu"))
     trainer.initialize()
-    trainer.inference_allowed_mirroring_axes = (0, 1)
+    trainer.inference_allowed_mirroring_axes = tuple(range(int(configuration[0])))
     trainer.save_checkpoint(f"{trainer.output_folder}/checkpoint_final.pth")
     write_json(Path(trainer.output_folder_base, "plans.json"), trainer.plans_manager.plans)
     write_json(Path(trainer.output_folder_base, "dataset.json"), trainer.dataset_json)
@@ -170,30 +163,22 @@ def large_phantom(work, size, voxel_mm, **options):
 
 
 def volumes(data, work):
-    """Stock with mirroring would take minutes per run, so it gets 4 of the 20 phases."""
     model = next(work.glob("nnUNet_results/Dataset812_*/*"))
     image, truth = large_phantom(work, 160, 1.2)
     ours("split", image, "-o", work / "phases")
-    (work / "few").mkdir(exist_ok=True)
-    for file in sorted((work / "phases").iterdir())[::5]:
-        shutil.copy(file, work / "few")
     mine = ours("predict", "-i", image, "-o", work / "ours3d", "-m", model)
-    found = read_segmentation(work / "ours3d/a.nii.gz").labels[::5]
-    for name, source, options, scale in (
-        ("plain", "phases", ["--disable_tta"], 1),
-        ("mirrored", "few", [], 5),
-    ):
-        peer = stock(work / source, work / f"{name}3d", model, 0, *options)
-        theirs = np.concatenate(
-            [
-                read_segmentation(work / f"{name}3d/a_phase{t:02d}.nii.gz").labels
-                for t in range(0, 20, 5)
-            ]
-        )
-        note = (
-            f"Dice {mean_dice(found, truth.labels[::5])} and {mean_dice(theirs, truth.labels[::5])}"
-        )
-        report(f"predict, 20 x 160^3, against {name}", mine, peer, scale=scale, note=note)
+
+    def accuracy(file):
+        return mean_dice(read_segmentation(work / file).labels, truth.labels)
+
+    for name, options in STOCK_MODES.items():
+        peer = stock(work / "phases", work / f"{name}3d", model, 0, *options)
+        ours("merge", work / f"{name}3d", "--image", image, "-o", work / "merged.nii.gz")
+        note = f"Dice {accuracy('ours3d/a.nii.gz')} and {accuracy('merged.nii.gz')}"
+        report(f"predict, 20 x 160^3, against {name}", mine, peer, note=note)
+    turned = next(work.glob("nnUNet_results/Dataset811_*/*"))
+    mine = ours("predict", "-i", image, "-o", work / "ours3d", "-m", turned)
+    report("the same, reorienting", mine, note=f"Dice {accuracy('ours3d/a.nii.gz')}")
     series = read_series(image)
     write_series(work / "long.nii", replace(series, pixels=np.concatenate([series.pixels] * 4)))
     report(
@@ -201,6 +186,25 @@ def volumes(data, work):
         ours("predict", "-i", work / "long.nii", "-o", work / "ours3d", "-m", model),
     )
     report("analyze, 20 x 160^3", ours("analyze", image, "-o", work / "analysis3d", "-m", model))
+
+
+def full_size(data, work):
+    """The paper's plans, untrained. On a CPU a pass takes so long that each side gets one phase."""
+    image, _ = large_phantom(work, 160, 1.2)
+    if not find_dataset(821):
+        options = {"isotropic": True, "size": 160, "voxel_mm": 1.2, "frames": 5, "dense": False}
+        manifest = write_cohort(work / "large", range(5), **options)
+        convert_free_running(manifest, 821, configuration="native")
+        options = "-pl", "FreeRunningPlanner", "-c", "3d_fullres", "-npfp", 1, "-np", 1
+        timed("nnUNetv2_plan_and_preprocess", "-d", 821, *options)
+    model = untrained("821", "3d_fullres", "nnUNetTrainerFreeRunning", "FreeRunningPlans")
+    series, phases = read_series(image), 1 if DEVICE == "cpu" else 20
+    write_series(work / "full.nii.gz", replace(series, pixels=series.pixels[:phases]))
+    ours("split", work / "full.nii.gz", "-o", work / "full")
+    mine = ours("predict", "-i", work / "full.nii.gz", "-o", work / "ours3d", "-m", model)
+    for name, options in STOCK_MODES.items():
+        peer = stock(work / "full", work / "unused3d", model, 0, *options)
+        report(f"predict, {phases} x 160^3, full plans, against {name}", mine, peer)
 
 
 def propagation(data, work):
@@ -366,7 +370,7 @@ def main(data, work, *names):
     os.environ.update({name: str(work / name) for name in FOLDERS})
     jobs = {
         job.__name__: job
-        for job in (cine, analyze, volumes, propagation, training, cohort, start, growth)
+        for job in (cine, analyze, volumes, full_size, propagation, training, cohort, start, growth)
     }
     for name in names or jobs:
         jobs[name](Path(data), work)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
 CPU_BATCH_VOXELS = 400_000  # more falls out of the cache
+CUDA_BATCH_VOXELS = 2**24  # more would pass the 32-bit indices of some kernels
 CUDA_BYTES_PER_VOXEL = 3000  # a generous bound for a full-size network in half precision
 KEPT_BYTES = 256 * 2**20
 
@@ -65,6 +66,10 @@ def batch_voxels(device: "torch.device") -> int:
     """How many input voxels to work on at once: on a GPU, as many as its free memory holds."""
     import torch
 
-    if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0] // CUDA_BYTES_PER_VOXEL
-    return CPU_BATCH_VOXELS
+    if device.type != "cuda":
+        return CPU_BATCH_VOXELS
+    # The driver counts as used what PyTorch has freed and keeps for itself.
+    kept = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return min(
+        (torch.cuda.mem_get_info(device)[0] + kept) // CUDA_BYTES_PER_VOXEL, CUDA_BATCH_VOXELS
+    )

@@ -78,6 +78,23 @@ def test_still_and_moving_windows_share_a_batch(frames):
     torch.testing.assert_close(network(windows), expected, atol=1e-4, rtol=1e-4)
 
 
+def test_training_without_the_neighbours_gradients_sees_the_same_and_goes_the_same_way(cine):
+    torch.manual_seed(0)
+    frames = torch.from_numpy(cine[0].pixels[:, 6, None, 2:66, 4:68] / 1000).float()
+    windows, target = windows_of(frames, k=2, cyclic=True), cine[1].labels[:, 6, None, 2:66, 4:68]
+    network, results = OFNet(widths=WIDTHS), []
+    for network.full_gradient in (True, False):
+        network.zero_grad()
+        logits = network(windows)
+        PartialLabelLoss()(logits, torch.from_numpy(target)).backward()
+        slopes = torch.cat([each.grad.flatten() for each in network.extractor.parameters()])
+        results.append((logits.detach(), slopes))
+    (full_logits, full_slopes), (logits, slopes) = results
+    # Every frame of the cycle is a target, so both passes normalise by the same statistics.
+    torch.testing.assert_close(logits, full_logits, atol=5e-3, rtol=0)
+    assert torch.cosine_similarity(slopes, full_slopes, dim=0) > 0.99
+
+
 def test_flow_recovers_a_known_shift():
     image = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(96, 96)), 3) * 2 + 0.5
     moved = ndimage.shift(image, (1.7, -2.4), mode="nearest")

@@ -1,29 +1,33 @@
-import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from conftest import command
-from dynamic_network_architectures.architectures.unet import PlainConvUNet
+from dynamic_network_architectures.architectures.unet import ResidualEncoderUNet
 from nnunetv2.imageio.nibabel_reader_writer import NibabelIO
 from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
+from scipy.ndimage import uniform_filter
 from scipy.spatial.transform import Rotation
+from stock_models import stock_model
 
 from nnunet_ext.evaluation.overlap import dice
 from nnunet_ext.imaging.components import keep_largest, largest_component
 from nnunet_ext.imaging.geometry import Grid
 from nnunet_ext.imaging.io import read_segmentation, write_series
 from nnunet_ext.imaging.labels import LV, MYO, RV
+from nnunet_ext.imaging.reorientation import TYPICAL_AXES, Reorientation
 from nnunet_ext.imaging.resampling import resample_image
 from nnunet_ext.imaging.series import Scan
 from nnunet_ext.inference.bundled import BUNDLED_MODEL
 from nnunet_ext.inference.model import load_model
 from nnunet_ext.inference.on_device import by_sampling, by_spreading
 from nnunet_ext.inference.segment import segment
+from nnunet_ext.networks.streamlining import streamline
 
 
 def labels_of(series):
@@ -118,75 +122,6 @@ def test_folds_devices_and_outputs(cine, cli, tmp_path):
     cli(*arguments, tmp_path / "in").refused("would be replaced")
 
 
-def stock_model(folder, patch, spacing, names):
-    """A plain U-net, wired by hand to sort voxels by their normalised brightness."""
-    rank = len(patch)
-    sizes = {
-        "n_stages": 2,
-        "features_per_stage": [2, 2],
-        "kernel_sizes": [[3] * rank] * 2,
-        "strides": [[1] * rank, [2] * rank],
-    }
-    sizes |= {"n_conv_per_stage": [1, 1], "n_conv_per_stage_decoder": [1], "conv_bias": True}
-    network = PlainConvUNet(1, conv_op=getattr(torch.nn, f"Conv{rank}d"), num_classes=4, **sizes)
-    for parameter in network.parameters():
-        parameter.detach().zero_()
-    network.encoder.stages[0][0].convs[0].conv.weight.detach()[0].fill_(3.0**-rank)
-    network.decoder.stages[0].convs[0].conv.weight.detach()[0, 2].fill_(3.0**-rank)
-    network.decoder.seg_layers[0].weight.detach()[:, 0] = torch.arange(4.0).view(4, *[1] * rank)
-    network.decoder.seg_layers[0].bias.detach()[:] = torch.tensor([0, -0.2, -1.2, -3.0])
-    resampling = {
-        f"resampling_fn_{kind}{suffix}": value
-        for kind, order in (("data", 3), ("seg", 1), ("probabilities", 1))
-        for suffix, value in (
-            ("", "resample_data_or_seg_to_shape"),
-            (
-                "_kwargs",
-                {"is_seg": kind == "seg", "order": order, "order_z": 0, "force_separate_z": None},
-            ),
-        )
-    }
-    architecture = {
-        "network_class_name": "dynamic_network_architectures.architectures.unet.PlainConvUNet",
-        "arch_kwargs": sizes | {"conv_op": f"torch.nn.modules.conv.Conv{rank}d"},
-        "_kw_requires_import": ["conv_op"],
-    }
-    configuration = resampling | {
-        "architecture": architecture,
-        "patch_size": patch,
-        "spacing": spacing,
-        "preprocessor_name": "DefaultPreprocessor",
-    }
-    configuration |= {
-        "normalization_schemes": ["ZScoreNormalization"],
-        "use_mask_for_norm": [False],
-    }
-    plans = {
-        "configurations": {"c": configuration},
-        "image_reader_writer": "NibabelIO",
-        "transpose_forward": [0, 2, 1],
-        "transpose_backward": [0, 2, 1],
-    }
-    plans |= {
-        "original_median_spacing_after_transp": [10, 2, 2],
-        "foreground_intensity_properties_per_channel": {"0": {}},
-    }
-    (folder / "fold_0").mkdir(parents=True)
-    (folder / "plans.json").write_text(json.dumps(plans))
-    (folder / "dataset.json").write_text(
-        json.dumps(
-            {"labels": dict(zip(names, range(4), strict=True)), "channel_names": {"0": "MR"}}
-        )
-    )
-    checkpoint = {
-        "network_weights": network.state_dict(),
-        "trainer_name": "nnUNetTrainer",
-        "init_args": {"configuration": "c"},
-    }
-    torch.save(checkpoint, folder / "fold_0/checkpoint_final.pth")
-    return folder
-
-
 @pytest.mark.parametrize(
     ("patch", "spacing"), [([48, 48], [1.7, 1.7]), ([8, 48, 48], [7, 2.4, 2.4])], ids=["2d", "3d"]
 )
@@ -228,6 +163,45 @@ def test_a_stock_model_in_acdc_order_is_translated_and_5d_goes_bin_by_bin(cine, 
     every, one = (nib.load(tmp_path / name / "a.nii.gz").get_fdata().T for name in ("all", "one"))
     np.testing.assert_array_equal(every[1], one)
     assert pixels[every == LV].mean() > pixels[every == RV].mean()
+
+
+@pytest.mark.parametrize("reoriented", [False, True])
+def test_a_5d_scan_is_measured_where_it_lies_and_as_it_grows(reoriented, cli, tmp_path):
+    """Nested balls, off centre, that the model finds by their brightness in any orientation."""
+    grid = Grid.centred((50, 56, 60), 2.5 * np.eye(3)[::-1], np.zeros(3))
+    distance_mm = 2.5 * np.linalg.norm(np.indices(grid.shape).T - [22, 25, 36], axis=-1).T
+    radii_mm = np.array([[16, 12, 22], [16, 13, 20]])  # by bin and frame; the last outgrows the box
+    pixels = (1.8 * (2 - distance_mm / radii_mm[..., None, None, None])).clip(0.01)
+    nib.save(nib.Nifti1Image(pixels.T, grid.affine), tmp_path / "a.nii")
+    Reorientation.along(TYPICAL_AXES, grid).save(tmp_path / "turn.json")
+    names = ["background", "rv", "myo", "lv"]
+    options = {"scheme": "NoNormalization", "reoriented": reoriented}
+    model = stock_model(tmp_path / "model", [16] * 3, [2.5] * 3, names, **options)
+    arguments = "-m", model, "--transform", tmp_path / "turn.json"
+
+    cli("predict", "-i", tmp_path / "a.nii", "-o", tmp_path / "out", *arguments).ok()
+    found = nib.load(tmp_path / "out/a.nii.gz").get_fdata().T
+    seen = uniform_filter(uniform_filter(pixels, 3, axes=(2, 3, 4)), 3, axes=(2, 3, 4))
+    for labels, image in zip(found.reshape(6, -1), seen.reshape(6, -1), strict=True):
+        assert dice(labels > 0, image > 0.2) > 0.98
+
+    cli("analyze", tmp_path / "a.nii", "-o", tmp_path / "result", *arguments).ok()
+    bins = pd.read_csv(tmp_path / "result/respiratory_bins.csv")
+    largest_ml = 4 / 3 * np.pi * radii_mm.max(axis=1) ** 3 / 1000
+    np.testing.assert_allclose(bins["lv_edv_ml"], largest_ml, rtol=0.1)
+
+
+@torch.no_grad()
+def test_streamlining_changes_nothing_that_a_residual_encoder_computes():
+    torch.manual_seed(0)
+    options = {"conv_bias": True, "norm_op": torch.nn.BatchNorm3d, "nonlin": torch.nn.LeakyReLU}
+    options |= {"norm_op_kwargs": {}, "nonlin_kwargs": {}}
+    network = ResidualEncoderUNet(1, 2, [4, 8], torch.nn.Conv3d, 3, [1, 2], 1, 4, 1, **options)
+    network(3 * torch.rand(2, 1, 8, 8, 8))  # gives batch normalisation statistics to fold
+    image = torch.rand(1, 1, 8, 12, 10)
+    expected = network.eval()(image)
+    streamline(network)
+    torch.testing.assert_close(network(image), expected, atol=1e-5, rtol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(5))

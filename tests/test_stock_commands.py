@@ -20,7 +20,7 @@ from nnunet_ext.errors import InputError
 from nnunet_ext.imaging.io import read_segmentation, write_segmentation
 from nnunet_ext.imaging.labels import RV
 from nnunet_ext.inference.model import read_checkpoint
-from nnunet_ext.plugin.registry import NAMES
+from nnunet_ext.plugin.registry import NAMES, usual_plans
 from nnunet_ext.workflows.phantom.cohorts import write_cohort
 
 CINE, FREE_RUNNING = "Dataset001_Cine", "Dataset002_FreeRunning"
@@ -89,15 +89,8 @@ def planned(plans, **changes):
     return first
 
 
-def plans_for(trainer):
-    size = {"quick": "Small", "bundled": "Small", "paper": "Paper"}.get(
-        trainer.rpartition("_")[2], ""
-    )
-    return f"{'FreeRunning' if 'FreeRunning' in trainer else 'OFNet'}{size}Plans"
-
-
 def train(trainer, fold=0, *options):
-    plans = plans_for(trainer)
+    plans = usual_plans(trainer)
     dataset, configuration = (
         (CINE, "2d") if plans.startswith("OFNet") else (FREE_RUNNING, "3d_fullres")
     )
@@ -121,7 +114,7 @@ def train(trainer, fold=0, *options):
 
 @pytest.mark.parametrize("trainer", NAMES["trainer"])
 def test_trainer_runs(trainer):
-    planned(plans_for(trainer))
+    planned(usual_plans(trainer))
     results = train(trainer) / "fold_0"
     checkpoint = read_checkpoint(results / "checkpoint_final.pth")
     assert checkpoint["trainer_name"] == trainer
@@ -203,6 +196,7 @@ def test_paper_recipe():
     assert (trainer.num_epochs, trainer.num_iterations_per_epoch) == (30, 2)  # 4 images, fourfold
     assert type(trainer.optimizer) is torch.optim.SGD and trainer.optimizer.defaults["lr"] == 1e-4
     assert not trainer.network.cyclic and not trainer.network.normalise_weights
+    assert trainer.network.full_gradient
 
 
 def test_free_running_recipe():
@@ -275,7 +269,7 @@ def test_two_processes_train_as_one(tmp_path):
 def test_crossval_tests_each_subject_with_a_fold_that_never_saw_it(
     trainer, dataset, cases, cli, tmp_path
 ):
-    planned(plans_for(trainer))
+    planned(usual_plans(trainer))
     arguments = (
         "crossval",
         "-d",

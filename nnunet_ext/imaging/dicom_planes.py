@@ -5,6 +5,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -17,6 +18,7 @@ from pydicom.pixels import pixel_array
 
 from nnunet_ext.errors import InputError
 from nnunet_ext.files import is_hidden, walk
+from nnunet_ext.hardware import usable_cores
 from nnunet_ext.imaging import limits
 from nnunet_ext.imaging.formats import is_dicom, is_dicom_file
 
@@ -107,17 +109,21 @@ def _files(source: Path) -> Iterator[tuple[str, Any]]:
 
 def _members(path: Path) -> Iterator[tuple[str, Any]]:
     """Read a zip in memory, so that nothing is ever unpacked to disk."""
+
+    def unpacked(member: zipfile.ZipInfo) -> bytes | None:
+        if member.is_dir() or is_hidden(Path(member.filename).name):
+            return None
+        with archive.open(member) as stream:
+            return start + stream.read() if is_dicom(start := stream.read(132)) else None
+
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(path) as archive, ThreadPoolExecutor(usable_cores()) as threads:
             members = archive.infolist()
             limits.check_files(len(members))
             limits.check_unpacked(sum(member.file_size for member in members))
-            for member in members:
-                if member.is_dir() or is_hidden(Path(member.filename).name):
-                    continue
-                with archive.open(member) as stream:
-                    if is_dicom(start := stream.read(132)):
-                        yield member.filename, io.BytesIO(start + stream.read())
+            for member, content in zip(members, threads.map(unpacked, members), strict=True):
+                if content:
+                    yield member.filename, io.BytesIO(content)
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
         raise InputError(f"{path.name} cannot be read as a zip ({error}).") from None
 

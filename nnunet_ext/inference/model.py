@@ -20,7 +20,7 @@ from nnunet_ext.imaging.series import MIN_CINE_FRAMES
 from nnunet_ext.inference.model_folder import ModelFolder
 from nnunet_ext.networks.ofnet import VARIANTS, OFNet
 from nnunet_ext.networks.preparation import PLANS_KEY
-from nnunet_ext.networks.streamlining import streamline
+from nnunet_ext.networks.streamlining import WithoutRandomKernels, streamline
 
 NETWORK_PACKAGES = ("torch.nn.", "dynamic_network_architectures.")
 SMALL_NETWORK_WEIGHTS = 1_000_000  # the small 3D plans have 400 000, the full ones 100 million
@@ -108,7 +108,7 @@ def load_model(
             for file in folder.checkpoints:
                 checkpoint = read_checkpoint(file)
                 name = checkpoint["init_args"]["configuration"]
-                networks.append(_network(folder, name, checkpoint).to(where))
+                networks.append(_network(folder, name, checkpoint, where))
         except (KeyError, TypeError) as error:
             raise InputError(f"the plans or the checkpoint are incomplete ({error}).") from None
         axes = tuple(checkpoint.get("inference_allowed_mirroring_axes") or ())
@@ -123,7 +123,7 @@ def read_checkpoint(file: Any) -> dict[str, Any]:
     allowed: list[Any] = [scalar, (scalar, "numpy.core.multiarray.scalar"), np.dtype, *kinds]
     try:
         with torch.serialization.safe_globals(allowed):
-            return torch.load(file, map_location="cpu", weights_only=True)
+            return torch.load(file, map_location="cpu", weights_only=True, mmap=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError):
         raise InputError(
             f"{file.parent.name}/{file.name} is damaged, or holds code that loading would run."
@@ -147,35 +147,41 @@ def _label_values(names: list[str]) -> tuple[np.ndarray, bool]:
     return np.array([0, *ours] if known else range(len(names)), dtype=np.uint8), known
 
 
-def _network(folder: ModelFolder, name: str, checkpoint: dict[str, Any]) -> nn.Module:
-    configuration, trainer = folder.configuration(name), checkpoint["trainer_name"]
-    architecture, classes = configuration["architecture"], len(_class_names(folder))
-    if "previous_stage" in configuration or len(configuration["normalization_schemes"]) != 1:
-        raise InputError(
-            "cascades and multi-channel models are not supported; use nnUNetv2_predict."
-        )
-    network: nn.Module
-    if PLANS_KEY in configuration and trainer.split("_")[0] in VARIANTS:
-        network = OFNet.for_trainer(trainer, architecture["arch_kwargs"])
-    else:
-        options = dict(architecture["arch_kwargs"])
-        for key in architecture["_kw_requires_import"]:
-            options[key] = options[key] and _network_class(options[key])
-        if PLANS_KEY not in configuration:
-            build = _network_class(architecture["network_class_name"])
-        if PLANS_KEY in configuration or not _PLAIN_TRAINER.fullmatch(trainer):
-            network = _ask_trainer(folder, name, trainer, classes)
-        else:
-            network = build(
-                input_channels=1, num_classes=classes, deep_supervision=False, **options
-            )
+def _network(
+    folder: ModelFolder, name: str, checkpoint: dict[str, Any], device: torch.device
+) -> nn.Module:
+    with WithoutRandomKernels():
+        network = _built(folder, name, checkpoint["trainer_name"])
     try:
         network.load_state_dict(checkpoint["network_weights"])
     except RuntimeError:
         raise InputError("the checkpoint's weights do not fit the network in plans.json.") from None
     streamline(network)
-    planar = len(configuration["patch_size"]) == 2
-    return network.to(memory_format=torch.channels_last if planar else torch.channels_last_3d)
+    planar = len(folder.configuration(name)["patch_size"]) == 2
+    layout = torch.channels_last if planar else torch.channels_last_3d
+    return network.to(device).to(memory_format=layout)
+
+
+def _built(folder: ModelFolder, name: str, trainer: str) -> nn.Module:
+    configuration = folder.configuration(name)
+    architecture, classes = configuration["architecture"], len(_class_names(folder))
+    if "previous_stage" in configuration or len(configuration["normalization_schemes"]) != 1:
+        raise InputError(
+            "cascades and multi-channel models are not supported; use nnUNetv2_predict."
+        )
+    if PLANS_KEY in configuration:
+        if trainer.split("_")[0] in VARIANTS:
+            return OFNet.for_trainer(trainer, architecture["arch_kwargs"])
+        build = None
+    else:
+        build = _network_class(architecture["network_class_name"])
+    # Checked for any trainer, since nnU-Net would import whatever the plans name.
+    options = dict(architecture["arch_kwargs"])
+    for key in architecture["_kw_requires_import"]:
+        options[key] = options[key] and _network_class(options[key])
+    if build and _PLAIN_TRAINER.fullmatch(trainer):
+        return build(input_channels=1, num_classes=classes, deep_supervision=False, **options)
+    return _ask_trainer(folder, name, trainer, classes)
 
 
 def _network_class(name: str) -> type[nn.Module]:

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from nnunet_ext.errors import InputError, about
-from nnunet_ext.files import staged
 from nnunet_ext.imaging.discovery import case_name, find_scans
 from nnunet_ext.imaging.io import choose_bin, open_scan
 from nnunet_ext.imaging.nifti import write_nifti
@@ -47,11 +46,11 @@ def predict(
     failures = []
     for name, path in scans.items():
         try:
-            with about(path), staged(Path(output), last=targets[name].name) as scratch:
+            with about(path):
                 predict_scan(
                     model,
                     path,
-                    scratch / targets[name].name,
+                    targets[name],
                     series=series,
                     respiratory_bin=respiratory_bin,
                     axes=axes,

@@ -14,7 +14,7 @@ from scipy import ndimage
 from nnunet_ext.errors import InputError
 from nnunet_ext.measures.volumes import MIN_RATE_FRAMES
 from nnunet_ext.measures.wall import ANGLES, RAYS, ShortAxis, Wall, by_segment
-from nnunet_ext.motion.registration import start_registering
+from nnunet_ext.motion.registration import Registrar
 from nnunet_ext.motion.tasks import across_phases
 
 HARMONICS = 6  # kept round each ring; more would count the pixels' steps as length
@@ -127,7 +127,7 @@ def _follow(
 ) -> np.ndarray:
     frames = len(images)
     task = across_phases(len(spacing_mm))
-    fields = start_registering(images, spacing_mm, list(range(frames)), task, "fast", "cpu")
+    fields = Registrar("fast", "cpu").start(images, spacing_mm, list(range(frames)), task)
     to_next = fields()[0].numpy()
     scale = np.divide(to_next.shape[2:], images.shape[1:])
     path = [seeds]

@@ -4,12 +4,14 @@ PyTorch is imported only once results are asked for, so that ANTs' workers are b
 """
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Self
+from weakref import WeakSet
 
 import numpy as np
 
 from nnunet_ext.errors import InputError
-from nnunet_ext.hardware import batch_voxels, choose_device, usable_cores
+from nnunet_ext.hardware import batch_voxels, choose_device, tune_cpu, usable_cores
 from nnunet_ext.imaging.separable import along_axes, gaussian_matrix, linear_matrix
 from nnunet_ext.jobs import end_with_parent
 from nnunet_ext.motion.ants_engine import WORKER_ENVIRONMENT, syn
@@ -31,42 +33,52 @@ def check_engine(engine: str, device: str = "auto") -> None:
         raise InputError(f"ANTs runs on the CPU, not on {device!r}. For a GPU, pass --engine fast.")
 
 
-def start_registering(
-    images: np.ndarray,
-    spacing_mm: Sequence[float],
-    links: list[int],
-    task: Task,
-    engine: str,
-    device: str = "auto",
-) -> Callable[[], Fields]:
-    """Register each of the ``links`` of ``(n, *space)`` images with the next, or with the first.
+class Registrar:
+    """Starts registrations. As a context, it drops those still waiting when the block fails."""
 
-    Returns a function that waits for the fields. They are on the task's grid and on the device.
-    """
-    check_engine(engine, device)
-    small, small_mm = _shrunk(images, spacing_mm, task.voxel_mm)
-    following = [(link + 1) % len(small) for link in links]
-    if engine == "fast":
-        return lambda: _by_demons(small[links], small[following], task, device)
+    def __init__(self, engine: str, device: str = "auto") -> None:
+        check_engine(engine, device)
+        self.engine, self.device = engine, device
+        self._jobs: WeakSet[Future[np.ndarray]] = WeakSet()
 
-    from loky import get_reusable_executor
+    def __enter__(self) -> Self:
+        return self
 
-    pool = get_reusable_executor(
-        usable_cores(), env=WORKER_ENVIRONMENT, initializer=end_with_parent, timeout=60
-    )
-    jobs = [
-        pool.submit(syn, small[a], small[b], small_mm, task.ants)
-        for a, b in zip(links, following, strict=True)
-    ]
+    def __exit__(self, *_: object) -> None:
+        for job in list(self._jobs):
+            job.cancel()
 
-    def wait() -> Fields:
-        import torch
+    def start(
+        self, images: np.ndarray, spacing_mm: Sequence[float], links: list[int], task: Task
+    ) -> Callable[[], Fields]:
+        """Register each of the ``links`` of ``(n, *space)`` images with the next, or the first.
 
-        choose_device("cpu")
-        fields = torch.from_numpy(np.stack([job.result() for job in jobs], axis=1))
-        return fields[0], fields[1]
+        Returns a function that waits for the fields. They are on the task's grid and the device.
+        """
+        small, small_mm = _shrunk(images, spacing_mm, task.voxel_mm)
+        following = [(link + 1) % len(small) for link in links]
+        if self.engine == "fast":
+            return lambda: _by_demons(small[links], small[following], task, self.device)
 
-    return wait
+        from loky import get_reusable_executor
+
+        pool = get_reusable_executor(
+            usable_cores(), env=WORKER_ENVIRONMENT, initializer=end_with_parent, timeout=60
+        )
+        jobs = [
+            pool.submit(syn, small[a], small[b], small_mm, task.ants)
+            for a, b in zip(links, following, strict=True)
+        ]
+        self._jobs.update(jobs)
+        return lambda: _gathered(jobs)
+
+
+def _gathered(jobs: list[Future[np.ndarray]]) -> Fields:
+    import torch
+
+    tune_cpu()
+    fields = torch.from_numpy(np.stack([job.result() for job in jobs], axis=1))
+    return fields[0], fields[1]
 
 
 def _shrunk(

@@ -6,6 +6,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+NORM_MOMENTUM = 0.1
+
 
 class ConvNorm(nn.Sequential):
     """Convolution and batch normalisation."""
@@ -14,7 +16,7 @@ class ConvNorm(nn.Sequential):
         padding = dilation * (kernel // 2)
         super().__init__(
             nn.Conv2d(inputs, outputs, kernel, padding=padding, dilation=dilation, bias=False),
-            nn.BatchNorm2d(outputs),
+            nn.BatchNorm2d(outputs, momentum=NORM_MOMENTUM),
         )
 
 

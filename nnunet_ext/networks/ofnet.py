@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from nnunet_ext.networks.aggregation import (
     Neighbour,
@@ -12,7 +13,7 @@ from nnunet_ext.networks.aggregation import (
     sequence_neighbours,
     window_neighbours,
 )
-from nnunet_ext.networks.blocks import Block, SegmentationNet
+from nnunet_ext.networks.blocks import NORM_MOMENTUM, Block, SegmentationNet
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "nnUNetTrainerOFNet": {},
@@ -31,6 +32,13 @@ class OFNet(nn.Module):
     learnt: Tensor
     """Per class, whether the training labels held it. Other classes are never predicted."""
 
+    full_gradient: bool
+    """Whether training differentiates the neighbours' features, their warps and their weights.
+
+    Without it a window has the same value and the gradient of its middle frame alone. The warped
+    neighbours show the same tissue through the same filters, so that is nearly the same direction.
+    """
+
     def __init__(
         self,
         *,
@@ -43,10 +51,12 @@ class OFNet(nn.Module):
         intensity_max: float = 1.0,
         classes: int = 4,
         deep_supervision: bool = False,
+        full_gradient: bool = False,
     ) -> None:
         super().__init__()
         self.k, self.cyclic, self.normalise_weights = k, cyclic, normalise_weights
         self.intensity_max, self.deep_supervision = intensity_max, deep_supervision
+        self.full_gradient = full_gradient
         self.extractor = Block(1, widths[0], residual=residual)
         self.segmenter = SegmentationNet(
             widths, classes, residual=residual, dilated_stages=dilated_stages
@@ -90,20 +100,40 @@ class OFNet(nn.Module):
         moving = (windows != targets).flatten(1).any(dim=1)
         if not moving.any():
             return self._still(self._extract(targets))
-        # One pass for all frames, so that batch normalisation treats both kinds of window alike.
-        frames, stills = windows[moving], targets[~moving]
-        everything = self._extract(
-            torch.cat([frames.transpose(0, 1).flatten(0, 1)[:, None], stills])
-        )
-        sizes = [len(frames)] * frames.shape[1] + [len(stills)]
-        *by_frame, of_stills = everything.float().contiguous().split(sizes)
-        features = self._aggregate(
-            by_frame[self.k], window_neighbours(frames / self.intensity_max, by_frame)
-        )
-        if moving.all():
-            return features
-        features = torch.cat([features, self._still(of_stills)])
-        return features[(~moving).byte().argsort(stable=True).argsort()]
+        rows = moving.nonzero()[:, 0]
+        frames = windows[rows].transpose(0, 1)
+        others = torch.cat([frames[: self.k], frames[self.k + 1 :]]).flatten(0, 1)[:, None]
+        if self.full_gradient:  # one pass, so that batch normalisation treats all frames alike
+            everything = self._extract(torch.cat([targets, others]))
+            features, beside = everything.split([len(targets), len(others)])
+        else:
+            features, beside = self._extract_alike(targets, others)
+        still = self._still(features)
+        with torch.set_grad_enabled(self.full_gradient and torch.is_grad_enabled()):
+            target = features[rows].float().contiguous()
+            by_frame = list(beside.float().split(len(rows)))
+            by_frame.insert(self.k, target)
+            scaled = frames.transpose(0, 1) / self.intensity_max
+            summed = self._aggregate(target, window_neighbours(scaled, by_frame))
+            change = summed - self._still(target)
+        return still.index_add(0, rows, change.to(still.dtype))
+
+    def _extract_alike(self, targets: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
+        """Both sets' features, normalised by the statistics of ``targets``, which alone learn."""
+        running = {
+            name: values for name, values in self.extractor.named_buffers() if "running" in name
+        }
+        before = {name: values.clone() for name, values in running.items()}
+        features, training = self._extract(targets), self.extractor.training
+        with torch.no_grad():
+            # The running means have just moved a known share of the way to this batch's.
+            batch = {name: before[name].lerp(running[name], 1 / NORM_MOMENTUM) for name in running}
+            self.extractor.eval()
+            beside = functional_call(
+                self.extractor, batch, others.clone(memory_format=torch.channels_last)
+            )
+            self.extractor.train(training)
+        return features, beside
 
     def _extract(self, frames: Tensor) -> Tensor:
         return self.extractor(frames.clone(memory_format=torch.channels_last))

@@ -1,10 +1,20 @@
-"""Making a trained network faster without changing what it computes."""
+"""Loading and running a trained network faster, without changing what it computes."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
+from torch.overrides import TorchFunctionMode
+
+
+class WithoutRandomKernels(TorchFunctionMode):
+    """For building a network that will be loaded: drawing 100 million weights takes a second."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is nn.init.kaiming_uniform_ and isinstance(kwargs["tensor"], nn.Parameter):
+            return kwargs["tensor"]
+        return func(*args, **kwargs or {})
 
 
 class _OneDnnConv3d(nn.Conv3d):

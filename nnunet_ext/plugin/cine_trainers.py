@@ -7,6 +7,7 @@ import torch
 from batchgenerators.dataloading.nondet_multi_threaded_augmenter import NonDetMultiThreadedAugmenter
 from nnunetv2.utilities.default_n_proc_DA import get_allowed_n_proc_DA
 
+from nnunet_ext.jobs import ahead
 from nnunet_ext.networks.ofnet import DEEP_SUPERVISION_SCALES
 from nnunet_ext.plugin.base_trainer import ShortSchedule
 from nnunet_ext.plugin.cine_trainer import CineTrainer
@@ -33,12 +34,12 @@ class _OwnPatches(CineTrainer):
             )
         )
         self.training_images = len(training.images)
-        # On a CPU, workers would only take cores from the network.
+        # On a CPU, worker processes would only take cores from the network.
         if self.device.type == "cuda" and (workers := get_allowed_n_proc_DA()):
             return NonDetMultiThreadedAugmenter(
                 training, None, workers, 6, pin_memory=True
             ), validation
-        return training, validation
+        return ahead(training), validation
 
 
 class _Quick(ShortSchedule, _OwnPatches):
@@ -63,6 +64,10 @@ class _Paper(_OwnPatches):
         "enable_deep_supervision": False,
         "save_every": 1,
     }
+
+    def initialize(self) -> None:
+        super().initialize()
+        self.ofnet.full_gradient = True
 
     def get_dataloaders(self) -> tuple[Any, Any]:
         loaders = super().get_dataloaders()

@@ -32,6 +32,17 @@ HOOKS = {
 """Where, inside the nnunetv2 package, the module that answers for each kind lies."""
 
 
+def usual_plans(trainer: str) -> str:
+    """The plans that a trainer is meant for.
+
+    >>> usual_plans("nnUNetTrainerCineUNet_quick"), usual_plans("nnUNetTrainerFreeRunning")
+    ('OFNetSmallPlans', 'FreeRunningPlans')
+    """
+    name, _, recipe = trainer.partition("_")
+    size = {"quick": "Small", "bundled": "Small", "paper": "Paper"}.get(recipe, "")
+    return f"{'OFNet' if name in _CINE else 'FreeRunning'}{size}Plans"
+
+
 def lookup(kind: str, name: str) -> type:
     if name not in NAMES[kind]:
         raise AttributeError(name)

@@ -7,7 +7,7 @@ from nnunet_ext.imaging.geometry import bounding_box
 from nnunet_ext.imaging.key_slices import require_filled
 from nnunet_ext.imaging.labels import IGNORE, MYO
 from nnunet_ext.imaging.series import MIN_CINE_FRAMES, Segmentation, Series
-from nnunet_ext.motion.registration import check_engine, start_registering
+from nnunet_ext.motion.registration import Registrar
 from nnunet_ext.motion.tasks import across_phases
 from nnunet_ext.propagation.links import Run, links_needed
 from nnunet_ext.propagation.result import CROP_MARGIN_MM, Propagation
@@ -17,7 +17,11 @@ def propagate_phases(
     series: Series, drawn: Segmentation, *, engine: str = "ants", device: str = "auto"
 ) -> Propagation:
     """Label the frames that have no labels: in 3D, or slice by slice in a thick-slice stack."""
-    check_engine(engine, device)
+    with Registrar(engine, device) as registrar:
+        return _propagate(series, drawn, registrar)
+
+
+def _propagate(series: Series, drawn: Segmentation, registrar: Registrar) -> Propagation:
     if series.stills:
         raise InputError(
             f"these are stills; propagation needs a cycle of {MIN_CINE_FRAMES} frames or more."
@@ -45,7 +49,7 @@ def propagate_phases(
         images = series.pixels[:, *place]
         part_mm, links = spacing_mm[4 - images.ndim :].tolist(), links_needed(flags, cyclic=True)
         task = across_phases(len(part_mm))
-        fields = start_registering(images, part_mm, links, task, engine, device)
+        fields = registrar.start(images, part_mm, links, task)
         runs.append(Run(labels[:, *place], flags, part_mm, True, links, fields))
 
     from nnunet_ext.propagation.chain import Reliability, carry  # slow, so while ANTs works

@@ -10,7 +10,7 @@ from nnunet_ext.imaging.key_slices import drawing_order, structures_shown
 from nnunet_ext.imaging.labels import IGNORE, is_heart
 from nnunet_ext.imaging.series import Segmentation, Series
 from nnunet_ext.measures.volumes import measure_function
-from nnunet_ext.motion.registration import check_engine, start_registering
+from nnunet_ext.motion.registration import Registrar
 from nnunet_ext.motion.tasks import across_slices
 from nnunet_ext.propagation.links import Run, links_needed
 from nnunet_ext.propagation.result import CROP_MARGIN_MM, Propagation
@@ -27,7 +27,11 @@ def propagate_slices(
     series: Series, drawn: Segmentation, *, engine: str = "ants", device: str = "auto"
 ) -> Propagation:
     """Fill the slices between the drawn ones, in every frame that has any."""
-    check_engine(engine, device)
+    with Registrar(engine, device) as registrar:
+        return _propagate(series, drawn, registrar)
+
+
+def _propagate(series: Series, drawn: Segmentation, registrar: Registrar) -> Propagation:
     drawn = drawn.matched_to(series)
     labels = drawn.labels.copy()
     if not drawn.drawn_frames:
@@ -45,7 +49,7 @@ def propagate_slices(
         known = _known(volume)
         if links := links_needed(known, cyclic=False):
             images, task = order.apply(series.pixels[frame])[box], across_slices(distance_mm)
-            fields = start_registering(images, spacing_mm, links, task, engine, device)
+            fields = registrar.start(images, spacing_mm, links, task)
             runs.append(
                 (frame, order.axes[0], Run(volume, known, spacing_mm, False, links, fields))
             )

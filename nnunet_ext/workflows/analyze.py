@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -75,12 +75,17 @@ def run_analysis(
         options = replace(options, label_map=None)
     labels_file = corrected or given
     folder = None if labels_file else ModelFolder.find(options.model_folder, options.folds)
-    scan = None if reuse and stored else open_scan(path, series=options.series)
+    # Opening first refuses a bad scan before it is hashed; a stored result spares opening it.
+    opened = cache(partial(open_scan, path, series=options.series))
+    if not (reuse and stored):
+        opened()
     provenance = options.provenance(path, labels_file, folder)
     if reuse and stored and _is_current(stored, provenance, output):
         return stored
 
-    scan = scan or open_scan(path, series=options.series)
+    scan, inputs = opened(), (path.resolve(), labels_file and labels_file.resolve())
+    kept = [name for name in ALWAYS_WRITTEN if (output / name).resolve() in inputs]
+    check_ours(output, "analyze", (name for name in ALWAYS_WRITTEN if name not in kept))
     if options.dicom_seg and scan.acquisition.dicom is None:
         raise InputError(f"{path}: --dicom-seg needs DICOM input, whose images it refers to.")
     with about(path):
@@ -90,9 +95,6 @@ def run_analysis(
         labels = _predicted(scan, chosen, folder, options, advance) if folder else None
     labels = labels or _given(scan, chosen, Path(labels_file or ""), options)
 
-    inputs = path.resolve(), labels_file and labels_file.resolve()
-    kept = [name for name in ALWAYS_WRITTEN if (output / name).resolve() in inputs]
-    check_ours(output, "analyze", (name for name in ALWAYS_WRITTEN if name not in kept))
     with staged(output, last=METRICS_FILE) as scratch, about(path):
         metrics = write_results(
             scratch, scan, chosen, labels, options, options.body(path), provenance
@@ -166,7 +168,8 @@ def _predicted(
         segmentation, doubt = segment(
             model, scan, each, axes=options.axes, advance=lambda share: advance(share / len(bins))
         )
-        rows.append({"bin": each} | measure_function(segmentation).values)
+        if len(bins) > 1:
+            rows.append({"bin": each} | measure_function(segmentation).values)
     return Labels(
         segmentation,
         doubt,

@@ -28,7 +28,7 @@ from nnunet_ext.files import (
 from nnunet_ext.hardware import has_gpu, usable_cores
 from nnunet_ext.inference.model_folder import CHECKPOINT, ModelFolder
 from nnunet_ext.jobs import Workers
-from nnunet_ext.plugin.registry import NAMES, TRAINING_RECORD
+from nnunet_ext.plugin.registry import NAMES, TRAINING_RECORD, usual_plans
 from nnunet_ext.tables import write_rows
 from nnunet_ext.workflows.evaluate import evaluate
 from nnunet_ext.workflows.stock import run_stock
@@ -90,13 +90,12 @@ def crossval(
         raise InputError(
             f"{foreign[0]} is not one of our trainers; 'nnunet-ext doctor' lists them."
         )
-    sizes = {
-        {"quick": "Small", "bundled": "Small", "paper": "Paper"}.get(name.rpartition("_")[2], "")
-        for name in trainers
-    }
-    if plans is None and len(sizes) > 1:
+    if foreign := [name for name in trainers if not usual_plans(name).startswith(family)]:
+        raise InputError(f"{foreign[0]} is not for the kind of scans in {dataset.name}.")
+    usual = set(map(usual_plans, trainers))
+    if plans is None and len(usual) > 1:
         raise InputError("these trainers go with different plans. Name the plans with -p.")
-    plans = plans or f"{family}{sizes.pop()}Plans"
+    plans = plans or usual.pop()
     splits = read_json(dataset / "splits_final.json")
     if not splits or not set(map(str, folds)) <= set(map(str, range(len(splits)))):
         raise InputError(f"{dataset.name} has {len(splits)} folds, counted from 0.")

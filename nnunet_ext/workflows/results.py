@@ -143,7 +143,7 @@ def _write_tables(
     ]
     tables = {
         "volumes.csv": volumes,
-        "respiratory_bins.csv": list(labels.other_bins) if len(labels.other_bins) > 1 else [],
+        "respiratory_bins.csv": list(labels.other_bins),
         "segments.csv": regional.segment_rows() if regional.segments else [],
         "strain.csv": regional.strain_rows(),
     }
