@@ -2,11 +2,12 @@
 
     python benchmarks/ants_loop.py {slices,phases} IMAGE LABELS OUTPUT
 
-Each unlabelled image is registered once, to the nearest labelled one.
+Each unlabelled image is registered once, to the nearest labelled one. The paths may be folders.
 """
 
 import sys
 import tempfile
+from pathlib import Path
 
 import ants
 import nibabel as nib
@@ -35,7 +36,7 @@ def fill(images, labels, spacing, cyclic):
             ).numpy()
 
 
-def main(across, image, drawn, output):
+def one_subject(across, image, drawn, output):
     source = nib.load(drawn)
     images, labels = np.asarray(nib.load(image).dataobj).T, np.array(source.dataobj).T
     spacing = tuple(map(float, source.header.get_zooms()[2::-1]))
@@ -45,6 +46,15 @@ def main(across, image, drawn, output):
     for frame in np.flatnonzero(labels.any(axis=(1, 2, 3))) if across == "slices" else ():
         fill(images[frame][box], labels[frame][box], spacing[1:], cyclic=False)
     nib.save(nib.Nifti1Image(labels.T, source.affine, source.header), output)
+
+
+def main(across, *paths):
+    images, drawn, output = map(Path, paths)
+    if not drawn.is_dir():
+        return one_subject(across, images, drawn, output)
+    output.mkdir(exist_ok=True)
+    for file in drawn.iterdir():
+        one_subject(across, images / file.name, file, output / file.name)
 
 
 if __name__ == "__main__":

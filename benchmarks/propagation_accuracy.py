@@ -30,19 +30,25 @@ def load(module, folder, chosen=slice(None)):
         return [subject.load() for subject in module.find_subjects(files)[chosen]]
 
 
+def without_every_second_slice(subject):
+    """The labels at ED alone, and which slices were taken from them."""
+    truth = subject.segmentation.labels[0]
+    removed = np.flatnonzero(truth.any(axis=(1, 2)))[1:-1:2]
+    sparse = np.zeros_like(subject.segmentation.labels)
+    sparse[0] = truth
+    sparse[0, removed] = 0
+    return Segmentation(sparse, subject.series.grid), removed
+
+
 def every_second_slice(subjects, engine):
-    """ED volumes without every second labelled slice; Dice on the slices that were filled."""
+    """Dice on the slices that were filled."""
     rows = []
     for subject in subjects:
-        truth = subject.segmentation.labels[0]
-        used = np.flatnonzero(truth.any(axis=(1, 2)))
-        removed = used[1:-1:2]
-        sparse = np.zeros_like(subject.segmentation.labels)
-        sparse[0] = truth
-        sparse[0, removed] = 0
-        result = propagate_slices(
-            subject.series, Segmentation(sparse, subject.series.grid), engine=engine
+        truth, (drawn, removed) = (
+            subject.segmentation.labels[0],
+            without_every_second_slice(subject),
         )
+        result = propagate_slices(subject.series, drawn, engine=engine)
         found = result.segmentation.labels[0]
         rows.append([*scores(found[removed], truth[removed]), result.reliability["folded_percent"]])
     return {"Dice LV, myocardium, RV; folded %": np.nanmean(rows, axis=0)}

@@ -16,8 +16,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from propagation_accuracy import load, without_every_second_slice
 from timing import report, timed
 
+from nnunet_ext.conversion import acdc
 from nnunet_ext.conversion.convert import convert
 from nnunet_ext.conversion.dataset import find_dataset
 from nnunet_ext.conversion.free_running import convert_free_running
@@ -207,37 +209,42 @@ def full_size(data, work):
         report(f"predict, {phases} x 160^3, full plans, against {name}", mine, peer)
 
 
+def beside_ants(title, across, subjects, work):
+    """``subjects`` are a scan, the drawn labels, the true ones and the voxels to score."""
+    folder = work / "propagation"
+    remove(folder)
+    for number, (series, drawn, _, _) in enumerate(subjects):
+        write_series(folder / f"images/{number}.nii.gz", series)
+        write_segmentation(folder / f"drawn/{number}.nii.gz", drawn)
+
+    def accuracy(name):
+        scores = [
+            mean_dice(read_segmentation(folder / f"{name}/{n}.nii.gz").labels[part], truth[part])
+            for n, (_, _, truth, part) in enumerate(subjects)
+        ]
+        return np.nanmean(scores).round(4)
+
+    inputs = across, folder / "images", folder / "drawn"
+    peer = timed("python", Path(__file__).with_name("ants_loop.py"), *inputs, folder / "loop")
+    for engine in ("ants", "fast"):
+        mine = ours("propagate", *inputs, "-o", folder / engine, "--engine", engine)
+        note = f"Dice {accuracy(engine)} and {accuracy('loop')}"
+        report(f"propagate {across}, {title}, {engine}", mine, peer, note=note)
+
+
 def propagation(data, work):
     image, truth = large_phantom(work, 96, 1.6, aligned=True)
-    ends = np.isin(range(20), (0, 8))
-    inputs = {
-        "phases": replace(truth, labels=truth.labels * ends[:, None, None, None].astype(np.uint8)),
-        "slices": key_slices_only(truth, (0, 8)),
-    }
-    for across, drawn in inputs.items():
-        write_segmentation(work / "drawn.nii.gz", drawn)
-        scored, files = ends == (across == "slices"), (image, work / "drawn.nii.gz")
-
-        def accuracy(name, scored=scored):
-            return mean_dice(
-                read_segmentation(work / f"{name}.nii.gz").labels[scored], truth.labels[scored]
-            )
-
-        peer = timed(
-            "python", Path(__file__).with_name("ants_loop.py"), across, *files, work / "loop.nii.gz"
-        )
-        for engine in ("ants", "fast"):
-            remove(work / f"{engine}.json")
-            remove(work / f"{engine}.nii.gz")
-            mine = ours(
-                "propagate", across, *files, "-o", work / f"{engine}.nii.gz", "--engine", engine
-            )
-            report(
-                f"propagate {across}, {engine}",
-                mine,
-                peer,
-                note=f"Dice {accuracy(engine)} and {accuracy('loop')}",
-            )
+    series, ends = read_series(image), np.isin(range(20), (0, 8))
+    dense = replace(truth, labels=truth.labels * ends[:, None, None, None].astype(np.uint8))
+    beside_ants("20 x 96^3", "phases", [(series, dense, truth.labels, ~ends)], work)
+    sparse = series, key_slices_only(truth, (0, 8)), truth.labels, ends
+    beside_ants("one phantom", "slices", [sparse], work)
+    beside_ants("20 phantoms", "slices", [sparse] * 20, work)
+    stacks = []
+    for subject in load(acdc, data / "acdc", slice(4, None, 5)):
+        drawn, removed = without_every_second_slice(subject)
+        stacks.append((subject.series, drawn, subject.segmentation.labels, (0, removed)))
+    beside_ants("20 ACDC stacks", "slices", stacks, work)
 
 
 def training(data, work):
@@ -276,7 +283,7 @@ def training(data, work):
         trainer.on_train_start()
         trainer.on_train_epoch_start()
         times = []
-        for _ in range(14):
+        for _ in range(40):
             start = time.perf_counter()
             batch = next(trainer.dataloader_train)
             loaded = time.perf_counter()
@@ -285,7 +292,7 @@ def training(data, work):
         trainer.on_train_end()
         print(
             f"training {name}{', stills' * stills}: wait and step in ms",
-            (1000 * np.median(times, axis=0)).round(),
+            (1000 * np.mean(times[10:], axis=0)).round(),
             file=sys.stderr,
         )
     os.environ["nnUNet_results"] = str(work / "nnUNet_results")

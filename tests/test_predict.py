@@ -25,7 +25,7 @@ from nnunet_ext.imaging.resampling import resample_image
 from nnunet_ext.imaging.series import Scan
 from nnunet_ext.inference.bundled import BUNDLED_MODEL
 from nnunet_ext.inference.model import load_model
-from nnunet_ext.inference.on_device import by_sampling, by_spreading
+from nnunet_ext.inference.on_device import by_spreading, sampler
 from nnunet_ext.inference.segment import segment
 from nnunet_ext.networks.streamlining import streamline
 
@@ -169,7 +169,8 @@ def test_a_stock_model_in_acdc_order_is_translated_and_5d_goes_bin_by_bin(cine, 
 def test_a_5d_scan_is_measured_where_it_lies_and_as_it_grows(reoriented, cli, tmp_path):
     """Nested balls, off centre, that the model finds by their brightness in any orientation."""
     grid = Grid.centred((50, 56, 60), 2.5 * np.eye(3)[::-1], np.zeros(3))
-    distance_mm = 2.5 * np.linalg.norm(np.indices(grid.shape).T - [22, 25, 36], axis=-1).T
+    centres = np.array([[22, 25, 36], [25, 25, 36]]).reshape(2, 1, 3, 1, 1, 1)
+    distance_mm = 2.5 * np.linalg.norm(np.indices(grid.shape) - centres, axis=2)
     radii_mm = np.array([[16, 12, 22], [16, 13, 20]])  # by bin and frame; the last outgrows the box
     pixels = (1.8 * (2 - distance_mm / radii_mm[..., None, None, None])).clip(0.01)
     nib.save(nib.Nifti1Image(pixels.T, grid.affine), tmp_path / "a.nii")
@@ -211,7 +212,7 @@ def test_components_for_the_gpu_agree_with_scipy(seed):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_resampling_for_the_gpu_agrees_with_simpleitk(seed):
+def test_resampling_in_pytorch_agrees_with_simpleitk(seed):
     rng = np.random.default_rng(seed)
     source, target = (
         Grid.centred(
@@ -224,5 +225,5 @@ def test_resampling_for_the_gpu_agrees_with_simpleitk(seed):
     volume = rng.random(source.shape)
     expected = resample_image(volume, source, target)
     assert 0 < np.count_nonzero(expected) < expected.size
-    found = by_sampling(source, target, torch.device("cpu"))(volume)
+    found = sampler(source, target, torch.device("cpu"))(torch.from_numpy(volume).float()[None])[0]
     np.testing.assert_allclose(found, expected, atol=1e-4)

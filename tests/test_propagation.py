@@ -13,6 +13,7 @@ from nnunet_ext.imaging.io import read_segmentation, write_segmentation, write_s
 from nnunet_ext.imaging.labels import IGNORE, LV, MYO, RV
 from nnunet_ext.motion import demons, tasks
 from nnunet_ext.motion.ants_engine import syn
+from nnunet_ext.motion.registration import Registrar
 from nnunet_ext.motion.warping import compose, gradient, jacobian_determinant, smooth, warp
 from nnunet_ext.propagation.phases import propagate_phases
 from nnunet_ext.propagation.result import annotation_checks
@@ -179,6 +180,16 @@ def test_our_call_of_ants_gives_the_fields_of_its_python_package(cine, tmp_path)
     assert np.abs(expected).max() > 1
     ours = syn(*pair, spacing, tasks.SyN("meansquares", (10, 4), 3, 0))
     np.testing.assert_allclose(ours[0], expected, atol=0.02)
+
+
+@engines
+@pytest.mark.parametrize("space", [(4, 4), (5, 9), (15, 16)])
+def test_a_crop_of_a_few_pixels_registers(engine, space):
+    images = np.random.default_rng(0).random((3, *space))
+    images[2] = 0  # as in a padded scan
+    with Registrar(engine) as registrar:
+        fields = registrar.start(images, (4, 4), [0, 1], tasks.ACROSS_THICK_SLICES)()
+    assert all(each.shape == (2, 2, *space) and each.isfinite().all() for each in fields)
 
 
 def test_a_ring_without_its_pool_stays_a_ring_and_undrawn_ends_stay_ignored(cine):

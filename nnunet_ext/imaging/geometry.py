@@ -98,6 +98,18 @@ class Grid:
         shape = [part.stop - part.start for part in box]
         return Grid.from_steps(shape, self.steps_mm, self.to_patient([part.start for part in box]))
 
+    def resized(self, shape: Any) -> "Grid":
+        """Another number of voxels over the same extent."""
+        steps = self.steps_mm * np.divide(self.shape, shape)[:, None]
+        return Grid.centred(shape, steps, self.to_patient((np.array(self.shape) - 1) / 2))
+
+    def box_round(self, points_mm: np.ndarray, margin_mm: float = 0) -> tuple[slice, ...]:
+        """The voxels round ``(n, 3)`` points; at least one, even if the points lie outside."""
+        index, margin = self.to_index(points_mm), margin_mm / self.spacing_mm + 1
+        low = np.clip(index.min(axis=0) - margin, 0, np.subtract(self.shape, 1)).astype(int)
+        high = np.clip(index.max(axis=0) + margin + 1, low + 1, self.shape).astype(int)
+        return tuple(map(slice, low.tolist(), high.tolist()))
+
     def standard_order(self) -> AxisOrder:
         """The order with slices first and the usual view in plane, however the file was saved."""
         through = int(self.spacing_mm.argmax()) if self.is_stack else 0

@@ -18,6 +18,7 @@ from nnunet_ext.imaging.labels import BACKGROUND, LV, MYO, RV, is_heart
 MIN_VIEW_ANGLE_DEGREES = 45.0
 HEART_MARGIN_MM = 15.0
 MIN_VALVE_MM2 = 150.0
+MIN_RV_OFFSET_MM = 0.01
 _TYPICAL_RV_TO_LV_RAS = np.array([-0.72, -0.69, 0.07])
 
 
@@ -68,7 +69,10 @@ def axes_from_labels(labels: np.ndarray, grid: Grid) -> np.ndarray:
     else:  # a closed wall: the direction of greatest extent, towards the blunt end
         to_base = np.linalg.eigh(np.cov(left.T))[1][:, -1]
         to_base *= -1 if (((left - left.mean(axis=0)) @ to_base) ** 3).mean() > 0 else 1
-    return _axes(to_base, left.mean(axis=0) - rv.mean(axis=0))
+    to_lv = left.mean(axis=0) - rv.mean(axis=0)
+    if np.linalg.norm(np.cross(to_base, to_lv)) <= MIN_RV_OFFSET_MM * np.linalg.norm(to_base):
+        raise InputError("finding the heart's axes needs the RV beside the LV, not on its axis.")
+    return _axes(to_base, to_lv)
 
 
 @dataclass(frozen=True)

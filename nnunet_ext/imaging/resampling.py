@@ -27,16 +27,10 @@ def resample_labels(labels: np.ndarray, source: Grid, target: Grid) -> np.ndarra
     if not labels.any():
         return result
     box = bounding_box(labels, 1)
-    corners = target.to_index(source.cropped(box).corners_mm())
-    low, high = (
-        np.clip(end, 0, target.shape).astype(int)
-        for end in (corners.min(0) - 1, corners.max(0) + 2)
+    region = target.box_round(source.cropped(box).corners_mm())
+    result[region] = _resample(
+        labels[box], source.cropped(box), target.cropped(region), sitk.sitkNearestNeighbor
     )
-    if (high > low).all():
-        region = tuple(map(slice, low.tolist(), high.tolist()))
-        result[region] = _resample(
-            labels[box], source.cropped(box), target.cropped(region), sitk.sitkNearestNeighbor
-        )
     return result
 
 

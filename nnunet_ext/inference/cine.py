@@ -58,7 +58,7 @@ def segment_cine(
         labels, unsure = (np.concatenate(each, axis=1) for each in zip(*parts, strict=True))
         for frame in labels:
             keep_largest(frame, thick_slices=True, largest=largest_on(model.device))
-        if not regions.reaches_edge(np.any(labels, axis=(0, 1)), filled, filled, shape[1:]):
+        if not regions.reaches_edge(np.any(labels, axis=(0, 1)), filled, shape[1:]):
             return [
                 regions.pasted(*each, (slice(None), *filled), shape)
                 for each in zip(labels, unsure, strict=True)

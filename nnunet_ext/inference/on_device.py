@@ -1,4 +1,4 @@
-"""On a GPU, the two steps that SciPy and SimpleITK do faster on a CPU."""
+"""Components and oblique resampling in PyTorch, so that a GPU need not wait for the CPU."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from nnunet_ext.imaging.components import largest_component
 from nnunet_ext.imaging.geometry import Grid
@@ -32,14 +33,21 @@ def by_spreading(mask: np.ndarray, device: torch.device) -> np.ndarray:
 
 def resampler_on(device: torch.device, source: Grid, target: Grid) -> Step:
     """``resample_image`` for each phase of a scan."""
-    if device.type != "cpu":
-        return by_sampling(source, target, device)
-    from nnunet_ext.imaging.resampling import resample_image
+    if device.type == "cpu":
+        from nnunet_ext.imaging.resampling import resample_image
 
-    return partial(resample_image, source=source, target=target)
+        return partial(resample_image, source=source, target=target)
+    sample = sampler(source, target, device)
+
+    def resample(volume: np.ndarray) -> np.ndarray:
+        native = torch.from_numpy(volume.astype(np.float32, order="C")).to(device)
+        return sample(native[None])[0].cpu().numpy()
+
+    return resample
 
 
-def by_sampling(source: Grid, target: Grid, device: torch.device) -> Step:
+def sampler(source: Grid, target: Grid, device: torch.device) -> Callable[[Tensor], Tensor]:
+    """Linear interpolation of ``(channel, z, y, x)`` tensors, with 0 outside the source."""
     origin, *ends = source.to_index(target.to_patient(np.eye(4, 3, k=-1)))
     z, y, x = (torch.arange(size, device=device) for size in target.shape)
     positions = [
@@ -48,11 +56,6 @@ def by_sampling(source: Grid, target: Grid, device: torch.device) -> Step:
     ]
     inside = torch.ones(target.shape, device=device)
     for position, size in zip(positions, source.shape, strict=True):
-        inside *= (position >= -0.5) & (position < size - 0.5)
+        inside *= (position - (size - 1) / 2).abs_().le_(size / 2)
     sample = volume_sampler([each[None] for each in positions], source.shape)
-
-    def resample(volume: np.ndarray) -> np.ndarray:
-        native = torch.from_numpy(volume.astype(np.float32, order="C")).to(device)
-        return sample(native[None, None])[0, 0].mul_(inside).cpu().numpy()
-
-    return resample
+    return lambda volume: sample(volume[None])[0].mul_(inside)

@@ -49,17 +49,13 @@ def within(inner: Box, outer: Box) -> Box:
     )
 
 
-def foreground_box(logits: Tensor) -> Box:
-    """A voxel more than the box in which any class beats the background; all of it if none does."""
-    found = (logits[1:].amax(dim=0) > logits[0]).cpu().numpy()
-    return bounding_box(found if found.any() else ~found, 1)
-
-
-def reaches_edge(labels: np.ndarray, place: Box, seen: Box, shape: Sequence[int]) -> bool:
-    """Whether labels at ``place`` touch a side of what was ``seen`` that is not the image's."""
-    return bool(labels.any()) and any(
-        0 < part.start == used.start or used.stop == part.stop < limit
-        for used, part, limit in zip(within(bounding_box(labels), place), seen, shape, strict=True)
+def reaches_edge(mask: np.ndarray, box: Box, shape: Sequence[int]) -> bool:
+    """Whether a mask of the box's size touches a side that is not also the image's."""
+    if not mask.any():
+        return False
+    return any(
+        (used.start == 0 and part.start > 0) or (used.stop == size and part.stop < limit)
+        for used, part, size, limit in zip(bounding_box(mask), box, mask.shape, shape, strict=True)
     )
 
 

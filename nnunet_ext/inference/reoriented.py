@@ -2,13 +2,10 @@
 
 import numpy as np
 
-from nnunet_ext.imaging.components import keep_largest
 from nnunet_ext.imaging.geometry import Grid
 from nnunet_ext.imaging.labels import LV, MYO, RV
 from nnunet_ext.imaging.reorientation import TYPICAL_AXES, Reorientation, axes_from_labels
-from nnunet_ext.imaging.resampling import resample_labels
 from nnunet_ext.inference.model import Model
-from nnunet_ext.inference.on_device import largest_on, resampler_on
 from nnunet_ext.inference.regions import Prediction
 from nnunet_ext.inference.volumes import VolumeSegmenter
 
@@ -17,12 +14,12 @@ ALIGNED_DEGREES = 5.0  # a scan this close to the heart's axes is not resampled
 
 def segmenter_for(
     model: Model, first: np.ndarray, grid: Grid, axes: np.ndarray | None
-) -> "VolumeSegmenter | _Reoriented":
+) -> VolumeSegmenter:
     """What segments each phase of a scan. ``axes`` are the heart's, where they are known."""
     if not _aligned(axes, grid):
         turn = _first_pass(model, first, grid, axes)
         if not _aligned(turn.axes, grid):
-            return _Reoriented(model, turn)
+            return VolumeSegmenter(model, grid, turn.reoriented)
     return VolumeSegmenter(model, grid)
 
 
@@ -32,29 +29,13 @@ def _aligned(axes: np.ndarray | None, grid: Grid) -> bool:
     )
 
 
-class _Reoriented:
-    """Segments along the heart's axes, and brings the labels back to the scan's own grid."""
-
-    def __init__(self, model: Model, turn: Reorientation) -> None:
-        self.turn, self.turned = turn, resampler_on(model.device, turn.native, turn.reoriented)
-        self.segmenter, self.largest = (
-            VolumeSegmenter(model, turn.reoriented),
-            largest_on(model.device),
-        )
-
-    def __call__(self, volume: np.ndarray) -> Prediction:
-        prediction = self.segmenter(self.turned(volume))
-        labels = resample_labels(prediction.labels, self.turn.reoriented, self.turn.native)
-        return Prediction(keep_largest(labels, largest=self.largest), prediction.doubt)
-
-
 def _first_pass(
     model: Model, volume: np.ndarray, grid: Grid, axes: np.ndarray | None
 ) -> Reorientation:
     """Where the heart lies and, unless ``axes`` say so, how it is turned."""
 
     def attempt(turn: Reorientation) -> tuple[Reorientation, Prediction]:
-        return turn, _Reoriented(model, turn)(volume)
+        return turn, VolumeSegmenter(model, grid, turn.reoriented)(volume)
 
     def found(prediction: Prediction) -> bool:
         return all((prediction.labels == label).any() for label in (LV, MYO, RV))

@@ -9,6 +9,7 @@ from nnunet_ext.imaging.series import Scan, Segmentation
 from nnunet_ext.inference.cine import segment_cine
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.regions import Prediction
+from nnunet_ext.inference.reoriented import segmenter_for
 from nnunet_ext.inference.volumes import VolumeSegmenter
 from nnunet_ext.jobs import ahead
 
@@ -33,8 +34,6 @@ def segment_frames(
     segmenter: Callable[[np.ndarray], Prediction] | None = None
     for volume in ahead(scan.images(respiratory_bin)):
         if segmenter is None and model.wants_reoriented:
-            from nnunet_ext.inference.reoriented import segmenter_for
-
             segmenter = segmenter_for(model, volume, scan.grid, axes)
         segmenter = segmenter or VolumeSegmenter(model, scan.grid)
         yield segmenter(volume)

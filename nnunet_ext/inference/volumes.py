@@ -8,7 +8,7 @@ from nnunet_ext.imaging.geometry import AxisOrder, Grid, bounding_box
 from nnunet_ext.imaging.separable import along_axes
 from nnunet_ext.inference import regions
 from nnunet_ext.inference.model import Model
-from nnunet_ext.inference.on_device import largest_on
+from nnunet_ext.inference.on_device import largest_on, resampler_on, sampler
 from nnunet_ext.inference.regions import Box, Prediction
 from nnunet_ext.inference.stock_preparation import StockPreparation
 from nnunet_ext.inference.tiles import tiled_logits
@@ -17,27 +17,52 @@ MARGIN_MM = 10.0
 
 
 class VolumeSegmenter:
-    """Finds the heart in the first phase it is given, and looks only there until it has moved."""
+    """Finds the heart in the first phase it is given, and looks only there until it has moved.
 
-    def __init__(self, model: Model, grid: Grid) -> None:
+    Volumes and labels are on ``grid``. The network sees them on ``turned``, if that is given.
+    """
+
+    def __init__(self, model: Model, grid: Grid, turned: Grid | None = None) -> None:
         self.model, self.grid = model, grid
-        self.order = _axis_order(model, grid)
-        self.view = grid.reordered(self.order)
+        self.turn = turned and resampler_on(model.device, grid, turned)
+        self.order = _axis_order(model, turned or grid)
+        self.view = (turned or grid).reordered(self.order)
         self.crop: Box | None = None
         self.box: Box | None = None
 
     def __call__(self, volume: np.ndarray) -> Prediction:
-        volume = self.order.apply(volume)
+        volume = self.order.apply(self.turn(volume) if self.turn else volume)
         crop = bounding_box(volume != 0)
         if crop != self.crop:
             self.crop, self.box = crop, None
             self.preparation = StockPreparation(
                 self.model, volume[crop].shape, self.view.spacing_mm
             )
-        prediction = self._segment(self.preparation.normalised(volume[crop]), crop)
-        return Prediction(self.order.inverse().apply(prediction.labels), prediction.doubt)
+        logits, heart, box = self._logits(self.preparation.normalised(volume[crop]))
+        if not heart.any():
+            return Prediction(np.zeros(self.grid.shape, dtype=np.uint8))
+        # Between background voxels lies only background, which needs no resampling.
+        inner = bounding_box(heart, self.view.spacing_mm / self.preparation.target_mm)
+        logits, heart, box = logits[:, *inner], heart[inner], regions.within(inner, box)
+        if self.turn:
+            coarse = self.view.cropped(crop).resized(self.preparation.size).cropped(box)
+            place = self.grid.box_round(
+                coarse.to_patient(np.argwhere(heart)), coarse.spacing_mm.max()
+            )
+            logits = sampler(coarse, self.grid.cropped(place), logits.device)(logits)
+            return regions.pasted(*self._decide(logits), place, self.grid.shape)
+        to_image, filled = regions.back_to_image(self.preparation.to_image, box)
+        decided, place = self._decide(along_axes(logits, to_image)), regions.within(filled, crop)
+        found = regions.pasted(*decided, place, self.view.shape)
+        return Prediction(self.order.inverse().apply(found.labels), found.doubt)
 
-    def _segment(self, normalised: Tensor, crop: Box) -> Prediction:
+    def _decide(self, logits: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        classes, unsure = regions.decide(logits)
+        labels, largest = self.model.label_values[classes], largest_on(self.model.device)
+        return keep_largest(labels, thick_slices=self.grid.is_stack, largest=largest), unsure
+
+    def _logits(self, normalised: Tensor) -> tuple[Tensor, np.ndarray, Box]:
+        """Logits and labels at the network's spacing, in a box that holds the whole heart."""
         preparation, model = self.preparation, self.model
         whole = tuple(slice(0, size) for size in preparation.size)
         margin = np.ceil(MARGIN_MM / preparation.target_mm).astype(int).tolist()
@@ -45,11 +70,7 @@ class VolumeSegmenter:
             *preparation.size[: 3 - len(model.configuration["patch_size"])],
             *model.configuration["patch_size"],
         ]
-        if (
-            self.box is None
-            and model.has_our_labels
-            and (np.greater(preparation.size, patch)).any()
-        ):
+        if self.box is None and model.has_our_labels and np.greater(preparation.size, patch).any():
             everything = preparation.resampled(normalised, whole)
             found, _ = regions.decide(tiled_logits(model, everything, overlap=0.1, mirror=False))
             heart = regions.find_heart(model.label_values[found])
@@ -58,22 +79,10 @@ class VolumeSegmenter:
             box = self.box or whole
             images = preparation.resampled(normalised, box)
             logits = tiled_logits(model, images, overlap=0.5, mirror=model.mirrors(frames=1))
-            _, seen = regions.back_to_image(preparation.to_image, box)
-            # Between background voxels lies only background, which needs no resampling.
-            inner = regions.foreground_box(logits)
-            to_image, filled = regions.back_to_image(
-                preparation.to_image, regions.within(inner, box)
-            )
-            classes, unsure = regions.decide(along_axes(logits[:, *inner], to_image))
-            labels = keep_largest(
-                model.label_values[classes],
-                thick_slices=self.view.is_stack,
-                largest=largest_on(model.device),
-            )
-            if not regions.reaches_edge(labels, filled, seen, preparation.shape):
-                break
+            labels, _ = self._decide(logits)
+            if not regions.reaches_edge(labels, box, preparation.size):
+                return logits, labels, box
             self.box = regions.widened(box, margin, patch, preparation.size)
-        return regions.pasted(labels, unsure, regions.within(filled, crop), self.view.shape)
 
 
 def _axis_order(model: Model, grid: Grid) -> AxisOrder:

@@ -11,6 +11,7 @@ import numpy as np
 
 from nnunet_ext.motion.tasks import SyN
 
+CC_RADIUS_VOXELS, STEP_VOXELS = 2, 0.2
 WORKER_ENVIRONMENT = {
     "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS": "1",
     "ANTS_RANDOM_SEED": "1",
@@ -43,8 +44,8 @@ def syn(
             sitk.WriteImage(image, file)
         options = {
             "dimensionality": fixed.ndim,
-            "metric": f"{settings.metric}[{','.join(files)},1,{settings.radius}]",
-            "transform": f"SyN[0.2,{settings.flow_variance},{settings.total_variance}]",
+            "metric": f"{settings.metric}[{','.join(files)},1,{CC_RADIUS_VOXELS}]",
+            "transform": f"SyN[{STEP_VOXELS},{settings.flow_variance},{settings.total_variance}]",
             "convergence": f"[{'x'.join(map(str, settings.iterations))},1e-7,8]",
             "smoothing-sigmas": "x".join(map(str, levels)),
             "shrink-factors": "x".join(str(2**level) for level in levels),

@@ -12,7 +12,6 @@ class SyN:
     iterations: Sequence[int]  # per level, each half as coarse as the one before
     flow_variance: float
     total_variance: float
-    radius: int = 2
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Task:
 THIN_SLICE_MM = 2.5  # neighbours this close look alike, and need a fraction of the work
 
 ACROSS_THICK_SLICES = Task(
-    1.2, SyN("CC", (30, 15, 0), 3, 0.3, 3), Demons(((4, 20), (2, 20), (1, 10)), 3.0, 0.9, 3e-3)
+    1.2, SyN("CC", (8, 10, 8, 0), 3, 0.3), Demons(((8, 4), (4, 10), (2, 8), (1, 4)), 3.0, 0.9, 3e-3)
 )
 ACROSS_THIN_SLICES = Task(
     1.2, SyN("CC", (4, 4, 0), 3, 0), Demons(((4, 3), (2, 4), (1, 2)), 2.5, 0.8, 2e-3)

@@ -175,7 +175,7 @@ def _predicted(
         doubt,
         tuple(findings),
         tuple(sorted(rows, key=lambda row: row["bin"])),
-        (f"Segmented on {model.device}.",),
+        (f"Segmented on {model.device}{', with mirroring' * model.mirrors(scan.frames)}.",),
     )
 
 
