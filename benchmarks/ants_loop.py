@@ -13,7 +13,7 @@ import ants
 import nibabel as nib
 import numpy as np
 
-from nnunet_ext.imaging.geometry import bounding_box
+from nnunet_ext.imaging.geometry import THICK_SLICE_RATIO, bounding_box
 
 MARGIN_MM = 15.0
 
@@ -41,7 +41,10 @@ def one_subject(across, image, drawn, output):
     images, labels = np.asarray(nib.load(image).dataobj).T, np.array(source.dataobj).T
     spacing = tuple(map(float, source.header.get_zooms()[2::-1]))
     box = bounding_box(labels.any(axis=0), MARGIN_MM / np.array(spacing))
-    if across == "phases":
+    if across == "phases" and spacing[0] >= THICK_SLICE_RATIO * spacing[1]:
+        for z in np.flatnonzero(labels.any(axis=(0, 2, 3))):
+            fill(images[:, z, *box[1:]], labels[:, z, *box[1:]], spacing[1:], cyclic=True)
+    elif across == "phases":
         fill(images[:, *box], labels[:, *box], spacing, cyclic=True)
     for frame in np.flatnonzero(labels.any(axis=(1, 2, 3))) if across == "slices" else ():
         fill(images[frame][box], labels[frame][box], spacing[1:], cyclic=False)

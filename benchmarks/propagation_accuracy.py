@@ -54,16 +54,22 @@ def every_second_slice(subjects, engine):
     return {"Dice LV, myocardium, RV; folded %": np.nanmean(rows, axis=0)}
 
 
+def diastole_alone(subject):
+    """The labels at ED alone, the two frames, and the slices whose LV was contoured at both."""
+    truth = subject.segmentation
+    es, ed = sorted(truth.labelled_frames, key=lambda frame: truth.counts[frame, :, LV].sum())
+    only_ed = truth.labels * (np.arange(len(truth)) == ed)[:, None, None, None].astype(np.uint8)
+    both = (truth.labels[[ed, es]] == LV).any(axis=(2, 3)).all(axis=0)
+    return replace(truth, labels=only_ed), ed, es, both
+
+
 def diastole_to_systole(subjects, engine):
-    """ED alone carried round the cycle; LV at ES, on the slices contoured at both."""
+    """ED carried round the cycle, and scored on the LV at ES."""
     rows = []
     for subject in subjects:
-        truth = subject.segmentation
-        es, ed = sorted(truth.labelled_frames, key=lambda frame: truth.counts[frame, :, LV].sum())
-        only_ed = truth.labels * (np.arange(len(truth)) == ed)[:, None, None, None].astype(np.uint8)
-        result = propagate_phases(subject.series, replace(truth, labels=only_ed), engine=engine)
-        full, drawn = truth.labels[[ed, es]] == LV
-        both = full.any(axis=(1, 2)) & drawn.any(axis=(1, 2))
+        only_ed, ed, es, both = diastole_alone(subject)
+        result = propagate_phases(subject.series, only_ed, engine=engine)
+        full, drawn = subject.segmentation.labels[[ed, es]] == LV
         carried = result.segmentation.labels[es, both] == LV
         bias = 100 * (drawn[both].sum() - carried.sum()) / full[both].sum()
         rows.append([dice(carried, drawn[both]), bias, result.reliability["folded_percent"]])

@@ -16,10 +16,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from propagation_accuracy import load, without_every_second_slice
+from propagation_accuracy import diastole_alone, load, without_every_second_slice
 from timing import report, timed
 
 from nnunet_ext.conversion import acdc
+from nnunet_ext.conversion import sunnybrook as sunnybrook_layout
 from nnunet_ext.conversion.convert import convert
 from nnunet_ext.conversion.dataset import find_dataset
 from nnunet_ext.conversion.free_running import convert_free_running
@@ -209,7 +210,7 @@ def full_size(data, work):
         report(f"predict, {phases} x 160^3, full plans, against {name}", mine, peer)
 
 
-def beside_ants(title, across, subjects, work):
+def beside_ants(title, across, subjects, work, labels=(LV, MYO, RV)):
     """``subjects`` are a scan, the drawn labels, the true ones and the voxels to score."""
     folder = work / "propagation"
     remove(folder)
@@ -219,7 +220,9 @@ def beside_ants(title, across, subjects, work):
 
     def accuracy(name):
         scores = [
-            mean_dice(read_segmentation(folder / f"{name}/{n}.nii.gz").labels[part], truth[part])
+            mean_dice(
+                read_segmentation(folder / f"{name}/{n}.nii.gz").labels[part], truth[part], labels
+            )
             for n, (_, _, truth, part) in enumerate(subjects)
         ]
         return np.nanmean(scores).round(4)
@@ -245,6 +248,11 @@ def propagation(data, work):
         drawn, removed = without_every_second_slice(subject)
         stacks.append((subject.series, drawn, subject.segmentation.labels, (0, removed)))
     beside_ants("20 ACDC stacks", "slices", stacks, work)
+    cines = []
+    for subject in load(sunnybrook_layout, data / "sunnybrook", slice(1, None, 2)):
+        drawn, _, es, both = diastole_alone(subject)
+        cines.append((subject.series, drawn, subject.segmentation.labels, (es, both)))
+    beside_ants("2 Sunnybrook cines", "phases", cines, work, labels=(LV,))
 
 
 def training(data, work):

@@ -38,7 +38,7 @@ ACROSS_THIN_SLICES = Task(
     1.2, SyN("CC", (4, 4, 0), 3, 0), Demons(((4, 3), (2, 4), (1, 2)), 2.5, 0.8, 2e-3)
 )
 ACROSS_FRAMES = Task(
-    1.2, SyN("meansquares", (15, 8), 12, 0.3), Demons(((4, 4), (2, 6), (1, 4)), 4.0, 0.7, 2e-3)
+    1.2, SyN("meansquares", (4, 4, 1), 12, 0), Demons(((4, 4), (2, 6), (1, 4)), 4.0, 0.7, 2e-3)
 )
 ACROSS_VOLUMES = Task(
     2.5, SyN("meansquares", (12, 2), 3, 0), Demons(((2, 6), (1, 5)), 1.5, 0.0, 1e-3)
