@@ -1,3 +1,3 @@
 """Cardiac MRI over time, for nnU-Net v2."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

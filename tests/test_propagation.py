@@ -95,7 +95,7 @@ def test_ants_repeats_exactly_and_leaves_no_files(cine, tmp_path):
     grid = cine[0].grid.cropped(box)
     labels = replace(cine[1], labels=only(cine[1], [0]).labels[::2, *box], grid=grid)
     files = saved(tmp_path, replace(cine[0], pixels=cine[0].pixels[::2, *box], grid=grid), labels)
-    scratch = tempfile.mkdtemp(dir=tmp_path)
+    scratch = tempfile.mkdtemp(prefix="job.12[3],", dir=tmp_path)
     for name in ("a", "b"):
         command(
             "nnunet-ext",

@@ -66,11 +66,11 @@ def run() -> None:
     gc.set_threshold(100_000)
     codes: list[int] = []
 
-    @atexit.register  # first, so that it runs after every other handler
+    @atexit.register  # now, so that it runs after the handlers of all that a command imports
     def skip_teardown() -> None:
         if codes:
-            sys.stdout.flush()
-            sys.stderr.flush()
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
             os._exit(codes[0])
 
     try:

@@ -25,7 +25,7 @@ Folds = Annotated[
 ]
 Tta = Annotated[
     bool | None,
-    Option("--tta/--no-tta", help="Average over mirrored images.  [default: for OF-net on stills]"),
+    Option("--tta/--no-tta", help="Average over mirrored images.  [default: where it is cheap]"),
 ]
 Device = Annotated[str, Option("-device", "--device", help="auto, cpu, cuda or cuda:N.")]
 Labels = Annotated[

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ _MACROS = (
     "FrameContentSequence",
     "MRImageFrameTypeSequence",
 )
+MAX_UNPACKING_THREADS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,23 +111,31 @@ def _files(source: Path) -> Iterator[tuple[str, Any]]:
 
 def _members(path: Path) -> Iterator[tuple[str, Any]]:
     """Read a zip in memory, so that nothing is ever unpacked to disk."""
-
-    def unpacked(member: zipfile.ZipInfo) -> bytes | None:
-        if member.is_dir() or is_hidden(Path(member.filename).name):
-            return None
-        with archive.open(member) as stream:
-            return start + stream.read() if is_dicom(start := stream.read(132)) else None
-
     try:
-        with zipfile.ZipFile(path) as archive, ThreadPoolExecutor(usable_cores()) as threads:
+        with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
-            limits.check_files(len(members))
-            limits.check_unpacked(sum(member.file_size for member in members))
-            for member, content in zip(members, threads.map(unpacked, members), strict=True):
-                if content:
-                    yield member.filename, io.BytesIO(content)
+        limits.check_files(len(members))
+        limits.check_unpacked(sum(member.file_size for member in members))
+        count = min(usable_cores(), MAX_UNPACKING_THREADS)
+        size = len(members) // count + 1
+        shares = [members[start : start + size] for start in range(0, len(members), size)]
+        with ThreadPoolExecutor(count) as threads:
+            yield from chain.from_iterable(threads.map(partial(_unpacked, path), shares))
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
         raise InputError(f"{path.name} cannot be read as a zip ({error}).") from None
+
+
+def _unpacked(path: Path, members: list[zipfile.ZipInfo]) -> list[tuple[str, Any]]:
+    """Opens the zip anew: in Python 3.12, threads that share one read each other's bytes."""
+    found = []
+    with zipfile.ZipFile(path) as archive:
+        for member in members:
+            if member.is_dir() or is_hidden(Path(member.filename).name):
+                continue
+            with archive.open(member) as stream:
+                if is_dicom(start := stream.read(132)):
+                    found.append((member.filename, io.BytesIO(start + stream.read())))
+    return found
 
 
 def _planes(name: str, dataset: pydicom.Dataset) -> list[Plane]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
+from zipfile import is_zipfile
 
 import numpy as np
 import torch
@@ -23,7 +24,7 @@ from nnunet_ext.networks.preparation import PLANS_KEY
 from nnunet_ext.networks.streamlining import WithoutRandomKernels, streamline
 
 NETWORK_PACKAGES = ("torch.nn.", "dynamic_network_architectures.")
-SMALL_NETWORK_WEIGHTS = 1_000_000  # the small 3D plans have 400 000, the full ones 100 million
+SMALL_NETWORK_WEIGHTS = 1_000_000  # the small 3D plans have 320 000, the full ones 100 million
 # Stock trainers of these names build the network that the plans describe.
 _PLAIN_TRAINER = re.compile(r"nnUNetTrainer(FreeRunning.*|_\d+epochs?.*|NoMirroring)?")
 _LABEL_NAMES = {  # searched in this order
@@ -45,6 +46,7 @@ class Model:
     tta: bool | None  # None mirrors only where it is cheap
     label_values: np.ndarray  # what to write for each output channel
     has_our_labels: bool
+    weights: int  # of one fold
 
     @property
     def is_ofnet(self) -> bool:
@@ -62,12 +64,11 @@ class Model:
 
     def mirrors(self, frames: int) -> bool:
         """Whether to average over mirrored images. By default, where that takes a second or two."""
-        if self.tta is not None:
-            return self.tta
+        if self.tta is not None or not self.mirror_axes:
+            return bool(self.tta and self.mirror_axes)
         if self.is_ofnet:  # a cine has its neighbouring frames to average over
             return frames < MIN_CINE_FRAMES
-        weights = sum(each.numel() for each in self.networks[0].parameters())
-        return len(self.configuration["patch_size"]) == 3 and weights < SMALL_NETWORK_WEIGHTS
+        return len(self.configuration["patch_size"]) == 3 and self.weights < SMALL_NETWORK_WEIGHTS
 
     def misfit(self, grid: Grid) -> str | None:
         """Why the model's result on this kind of scan cannot be trusted, if so."""
@@ -108,12 +109,18 @@ def load_model(
             for file in folder.checkpoints:
                 checkpoint = read_checkpoint(file)
                 name = checkpoint["init_args"]["configuration"]
-                networks.append(_network(folder, name, checkpoint, where))
+                network = _network(folder, name, checkpoint)
+                weights = sum(each.numel() for each in network.parameters())
+                streamline(network)
+                planar = len(folder.configuration(name)["patch_size"]) == 2
+                layout = torch.channels_last if planar else torch.channels_last_3d
+                networks.append(network.to(where).to(memory_format=layout))
         except (KeyError, TypeError) as error:
             raise InputError(f"the plans or the checkpoint are incomplete ({error}).") from None
         axes = tuple(checkpoint.get("inference_allowed_mirroring_axes") or ())
         values, ours = _label_values(_class_names(folder))
-        return Model(folder, folder.configuration(name), networks, where, axes, tta, values, ours)
+        configuration = folder.configuration(name)
+        return Model(folder, configuration, networks, where, axes, tta, values, ours, weights)
 
 
 def read_checkpoint(file: Any) -> dict[str, Any]:
@@ -123,7 +130,7 @@ def read_checkpoint(file: Any) -> dict[str, Any]:
     allowed: list[Any] = [scalar, (scalar, "numpy.core.multiarray.scalar"), np.dtype, *kinds]
     try:
         with torch.serialization.safe_globals(allowed):
-            return torch.load(file, map_location="cpu", weights_only=True, mmap=True)
+            return torch.load(file, map_location="cpu", weights_only=True, mmap=is_zipfile(file))
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError):
         raise InputError(
             f"{file.parent.name}/{file.name} is damaged, or holds code that loading would run."
@@ -147,19 +154,14 @@ def _label_values(names: list[str]) -> tuple[np.ndarray, bool]:
     return np.array([0, *ours] if known else range(len(names)), dtype=np.uint8), known
 
 
-def _network(
-    folder: ModelFolder, name: str, checkpoint: dict[str, Any], device: torch.device
-) -> nn.Module:
+def _network(folder: ModelFolder, name: str, checkpoint: dict[str, Any]) -> nn.Module:
     with WithoutRandomKernels():
         network = _built(folder, name, checkpoint["trainer_name"])
     try:
         network.load_state_dict(checkpoint["network_weights"])
     except RuntimeError:
         raise InputError("the checkpoint's weights do not fit the network in plans.json.") from None
-    streamline(network)
-    planar = len(folder.configuration(name)["patch_size"]) == 2
-    layout = torch.channels_last if planar else torch.channels_last_3d
-    return network.to(device).to(memory_format=layout)
+    return network
 
 
 def _built(folder: ModelFolder, name: str, trainer: str) -> nn.Module:

@@ -1,6 +1,7 @@
 """One ANTs SyN registration. Runs in a single-threaded worker, which makes it repeat exactly."""
 
 from collections.abc import Sequence
+from contextlib import chdir
 from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
@@ -36,8 +37,9 @@ def syn(
     import SimpleITK as sitk
 
     levels = range(len(settings.iterations))[::-1]
-    with TemporaryDirectory(prefix="nnunet_ext-") as scratch:
-        files = f"{scratch}/fixed.mha", f"{scratch}/moving.mha"
+    # Relative paths, since ANTs would split a TMPDIR such as PBS's at its brackets.
+    with TemporaryDirectory(prefix="nnunet_ext-") as scratch, chdir(scratch):
+        files = "fixed.mha", "moving.mha"
         for values, file in zip((fixed, moving), files, strict=True):
             image = sitk.GetImageFromArray(values.T)
             image.SetSpacing(spacing_mm)
@@ -51,13 +53,13 @@ def syn(
             "shrink-factors": "x".join(str(2**level) for level in levels),
             "use-histogram-matching": 0,
             "float": 1,
-            "output": f"{scratch}/",
+            "output": "./",
         }
         arguments = [word for name, value in options.items() for word in (f"--{name}", str(value))]
         if code := _programs().antsRegistration(arguments):
             raise RuntimeError(f"antsRegistration failed with code {code}.")
         fields = [
-            sitk.GetArrayFromImage(sitk.ReadImage(f"{scratch}/0{name}.nii.gz")).T
+            sitk.GetArrayFromImage(sitk.ReadImage(f"0{name}.nii.gz")).T
             for name in ("Warp", "InverseWarp")
         ]
     return (np.stack(fields) / np.reshape(spacing_mm, (-1, *[1] * fixed.ndim))).astype(np.float32)

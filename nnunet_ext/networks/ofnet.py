@@ -35,8 +35,8 @@ class OFNet(nn.Module):
     full_gradient: bool
     """Whether training differentiates the neighbours' features, their warps and their weights.
 
-    Without it a window has the same value and the gradient of its middle frame alone. The warped
-    neighbours show the same tissue through the same filters, so that is nearly the same direction.
+    Without it, a window's gradient is that of its middle frame alone. The warped neighbours show
+    the same tissue through the same filters, so that is nearly the same direction.
     """
 
     def __init__(
