@@ -34,11 +34,8 @@ class Reliability:
     registered_voxels: int = 0
 
     def count_folds(self, *fields: Tensor) -> None:
-        for each in (
-            one
-            for batch in fields
-            for one in batch.split(max(1, CPU_BATCH_VOXELS // batch[0, 0].numel()))
-        ):
+        size = max(1, CPU_BATCH_VOXELS // fields[0][0, 0].numel())
+        for each in (one for batch in fields for one in batch.split(size)):
             determinant = jacobian_determinant(each)
             if determinant.min() <= 0:
                 self.folded_voxels += int((determinant <= 0).sum())
@@ -142,7 +139,7 @@ def carry(run: Run, reliability: Reliability) -> np.ndarray:
                     b if depth_b > 0 else a + max(depth_a, 0),
                     (index - start) / (stop - start),
                 )
-                inside[index % count][label] = torch.stack([a, b, blend]).signbit()
+                inside[index % count][label] = torch.stack([a, b, blend]).signbit()  # below 0
 
     result = labels.copy()
     for index, masks in inside.items():
