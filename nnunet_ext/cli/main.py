@@ -63,7 +63,7 @@ def main() -> None:
 
 def run() -> None:
     """``main`` as a process of its own, spared 0.4 s of housekeeping for PyTorch's objects."""
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     codes: list[int] = []
 
     @atexit.register  # now, so that it runs after the handlers of all that a command imports

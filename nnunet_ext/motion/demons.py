@@ -62,7 +62,9 @@ def _unfolded(field: Tensor, ratio: float) -> Tensor:
     """Smooth a field, just where it changes volume by more than ``ratio``, until it does not."""
     while True:
         determinant = jacobian_determinant(field)[:, None]
-        if not (tight := (determinant < 1 / ratio) | (determinant > ratio)).any():
+        least, most = determinant.aminmax()
+        if not (least < 1 / ratio or most > ratio):
             return field
+        tight = (determinant < 1 / ratio) | (determinant > ratio)
         near = (smooth(tight.float(), 2.0) * 30).clamp(max=1)
         field = torch.lerp(field, 0.99 * smooth(field, 1.0), near)

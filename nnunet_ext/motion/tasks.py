@@ -41,7 +41,7 @@ ACROSS_FRAMES = Task(
     1.2, SyN("meansquares", (4, 4, 1), 12, 0), Demons(((4, 4), (2, 6), (1, 4)), 4.0, 0.7, 2e-3)
 )
 ACROSS_VOLUMES = Task(
-    2.5, SyN("meansquares", (12, 2), 3, 0), Demons(((2, 6), (1, 5)), 1.5, 0.0, 1e-3)
+    2.5, SyN("meansquares", (12, 2), 3, 0), Demons(((2, 6), (1, 4)), 1.5, 0.0, 1e-3)
 )
 
 

@@ -1,6 +1,7 @@
 """Propagation from files to files, for one subject or a folder of them, with resuming."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from nnunet_ext.imaging.formats import check_output_file, is_volume_file, stem, 
 from nnunet_ext.imaging.io import read_segmentation, read_series, write_segmentation
 from nnunet_ext.imaging.label_order import check_label_order
 from nnunet_ext.imaging.labels import LabelMap
+from nnunet_ext.imaging.series import Segmentation, Series
 from nnunet_ext.jobs import Workers
 from nnunet_ext.motion.registration import check_engine
 from nnunet_ext.propagation.phases import propagate_phases
@@ -84,6 +86,14 @@ def propagate(
     return dict(sorted(records.items()))
 
 
+def _read(job: _Job) -> tuple[Series, Segmentation]:
+    series = read_series(job.image, respiratory_bin=job.respiratory_bin)
+    drawn = read_segmentation(job.labels, job.label_map, respiratory_bin=job.respiratory_bin)
+    with about(job.labels):
+        check_label_order(drawn)
+    return series, drawn
+
+
 def _run(job: _Job) -> None:
     source = {
         "version": __version__,
@@ -106,10 +116,11 @@ def _run(job: _Job) -> None:
             raise InputError(
                 f"{job.output} was corrected by hand. Move it, or choose another output."
             )
-    series = read_series(job.image, respiratory_bin=job.respiratory_bin)
-    drawn = read_segmentation(job.labels, job.label_map, respiratory_bin=job.respiratory_bin)
+    with ThreadPoolExecutor(1) as thread:  # reads while PyTorch is imported
+        inputs = thread.submit(_read, job)
+        device = choose_device(job.device).type if job.engine == "fast" else "cpu"
+    series, drawn = inputs.result()
     with about(job.labels):
-        check_label_order(drawn)
         result = (propagate_slices if job.across == "slices" else propagate_phases)(
             series, drawn, engine=job.engine, device=job.device
         )
@@ -120,7 +131,7 @@ def _run(job: _Job) -> None:
         "propagated": result.propagated,
         "reliability": result.reliability,
         "warnings": result.warnings(healthy=job.healthy),
-        "device": choose_device(job.device).type if job.engine == "fast" else "cpu",
+        "device": device,
         "provenance": source,
         "output_sha256": digest(job.output),
     }
