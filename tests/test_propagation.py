@@ -8,6 +8,7 @@ import torch
 from conftest import command, saved
 from scipy import ndimage
 
+from nnunet_ext import __version__
 from nnunet_ext.evaluation.overlap import dice
 from nnunet_ext.imaging.io import read_segmentation, write_segmentation, write_series
 from nnunet_ext.imaging.labels import IGNORE, LV, MYO, RV
@@ -128,6 +129,24 @@ def test_a_cohort_goes_on_past_a_bad_subject_and_resumes(executor, cine, cli, tm
     write_segmentation(tmp_path / "labels/empty.nii.gz", sparse)
     cli("propagate", "slices", *folders, "--engine", "fast").ok()
     assert (tmp_path / "out/good.nii.gz").stat().st_mtime_ns == written
+
+
+def test_after_an_upgrade_a_result_is_redone_unless_it_was_corrected(cine, cli, tmp_path):
+    sparse, output = only(cine[1], [0]), tmp_path / "out.nii.gz"
+    sparse.labels[0, 5] = 0
+    files = saved(tmp_path, cine[0], sparse)
+
+    def rerun_as_if_upgraded():
+        record = tmp_path / "out.json"
+        if record.exists():
+            record.write_text(record.read_text().replace(__version__, "0.1.0"))
+        cli("propagate", "slices", *files, "-o", output, "--engine", "fast").ok()
+        return json.loads(record.read_text())["provenance"]["version"]
+
+    assert rerun_as_if_upgraded() == rerun_as_if_upgraded() == __version__
+    write_segmentation(output, cine[1])
+    assert rerun_as_if_upgraded() == "0.1.0"
+    np.testing.assert_array_equal(read_segmentation(output).labels, cine[1].labels)
 
 
 def test_the_papers_annotation_checks(isotropic):

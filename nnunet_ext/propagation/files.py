@@ -113,6 +113,8 @@ def _run(job: _Job) -> None:
         if job.output.exists() and earlier["provenance"] == source:
             return
         if job.output.exists() and earlier["output_sha256"] != digest(job.output):
+            if earlier["provenance"] | {"version": __version__} == source:
+                return  # a correction outlasts an upgrade
             raise InputError(
                 f"{job.output} was corrected by hand. Move it, or choose another output."
             )

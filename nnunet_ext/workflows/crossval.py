@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nnunet_ext import __version__
 from nnunet_ext.conversion.dataset import (
     KEY,
     Case,
@@ -228,6 +229,7 @@ def _run(fold: _Fold) -> None:
 
     folder, record = ModelFolder.find(fold.model, [fold.number]), fold.predictions / "source.json"
     source = [
+        __version__,
         digest(*folder.checkpoints),
         digest(*(case.image(fold.dataset) for case in fold.tested)),
     ]
