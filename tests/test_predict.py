@@ -192,14 +192,20 @@ def test_a_5d_scan_is_measured_where_it_lies_and_as_it_grows(reoriented, cli, tm
     np.testing.assert_allclose(bins["lv_edv_ml"], largest_ml, rtol=0.1)
 
 
+@pytest.mark.parametrize("rank", [2, 3])
+@pytest.mark.parametrize("norm", ["Batch", "Instance"])
+@pytest.mark.parametrize("affine", [True, False])
 @torch.no_grad()
-def test_streamlining_changes_nothing_that_a_residual_encoder_computes():
+def test_streamlining_changes_nothing_that_a_residual_encoder_computes(rank, norm, affine):
     torch.manual_seed(0)
-    options = {"conv_bias": True, "norm_op": torch.nn.BatchNorm3d, "nonlin": torch.nn.LeakyReLU}
-    options |= {"norm_op_kwargs": {}, "nonlin_kwargs": {}}
-    network = ResidualEncoderUNet(1, 2, [4, 8], torch.nn.Conv3d, 3, [1, 2], 1, 4, 1, **options)
-    network(3 * torch.rand(2, 1, 8, 8, 8))  # gives batch normalisation statistics to fold
-    image = torch.rand(1, 1, 8, 12, 10)
+    conv, norm = (getattr(torch.nn, f"{name}{rank}d") for name in ("Conv", f"{norm}Norm"))
+    options = {"conv_bias": True, "norm_op": norm, "nonlin": torch.nn.LeakyReLU}
+    options |= {"norm_op_kwargs": {"affine": affine}, "nonlin_kwargs": {}}
+    network = ResidualEncoderUNet(1, 2, [4, 8], conv, 3, [1, 2], 1, 4, 1, **options)
+    for each in network.parameters():
+        each += 0.1 * torch.randn_like(each)
+    network(3 * torch.rand(2, 1, *[8] * rank))  # gives batch normalisation statistics to fold
+    image = torch.rand(2, 1, *(8, 12, 10)[:rank])
     expected = network.eval()(image)
     streamline(network)
     torch.testing.assert_close(network(image), expected, atol=1e-5, rtol=1e-5)

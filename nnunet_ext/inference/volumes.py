@@ -1,4 +1,4 @@
-"""A stock 2D or 3D network over the phases of a scan, one phase in memory at a time."""
+"""A stock 2D or 3D network over the phases of a scan, one phase at a time."""
 
 import numpy as np
 from torch import Tensor
