@@ -68,6 +68,16 @@ def choose_device(name: str = "auto") -> "torch.device":
     return torch.device(name)
 
 
+def has_bfloat16(device: "torch.device") -> bool:
+    """Whether it computes in bfloat16 itself. Emulating that is slower than full precision."""
+    import torch
+
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)  # which older versions lack
+    return bool(capabilities().get("avx512_bf16"))
+
+
 def batch_voxels(device: "torch.device") -> int:
     """How many input voxels to work on at once: on a GPU, as many as its free memory holds."""
     import torch

@@ -67,7 +67,7 @@ def _past_base(image, drawn, at_ed, spacing_mm, count, donor, rng):
     valve = np.flatnonzero(
         np.isin(donor_labels, (LV, IGNORE)).any(axis=(1, 2)) & (donor_labels == LV).any(axis=(1, 2))
     )[-1]
-    heights = (len(image) - 1 - top + np.arange(count)) * spacing_mm[0] + rng.uniform(10, 16)
+    heights = (len(image) - 1 - top + np.arange(count)) * spacing_mm[0] + rng.uniform(12, 20)
     atria = np.stack(
         [
             ndimage.map_coordinates(

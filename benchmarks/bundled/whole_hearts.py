@@ -73,10 +73,10 @@ def turned(volume, frame, scale, order):
 
 
 def conventional(pool, wall, right, height):
-    """Labels that end at the mitral plane, and leave open what readers disagree on."""
+    """Labels that end at the mitral plane, and leave its last millimetres to ACDC's experts."""
     labels = np.select([pool, wall, right], [LV, MYO, RV]).astype(np.uint8)
-    open_to = np.where(labels == RV, 8, 2)
-    return np.where(height > open_to, 0, np.where((height > -4) & (labels > 0), IGNORE, labels))
+    low, high = np.where(labels == RV, -18, -8), np.where(labels == RV, 4, 0)
+    return np.where(height > high, 0, np.where((height > low) & (labels > 0), IGNORE, labels))
 
 
 def widened(stack):

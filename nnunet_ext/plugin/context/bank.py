@@ -37,6 +37,7 @@ class Bank:
     Attributes:
         images, labels: ``(row, y, x)``, with the slices of each stack in consecutive rows.
         allowed: ``(row, label, class)``: the classes that a label leaves possible.
+        holds: ``(row, label)``: whether the row has that label anywhere.
         targets: per labelled slice, the ``COLUMNS``: its place in the stack, the first rows of
             that and of the key frames' stacks, the spacing, whether all is drawn, and the
             LV's centre.
@@ -50,7 +51,7 @@ class Bank:
         self.neighbour_px = neighbour_mm / pixel_mm
         pairs = [case for case in cases if case.is_pair]
         made = iter(frames_between([(case.images, case.labels) for case in pairs], classes))
-        images, labels, drawn, targets, weights, row = [], [], [], [], [], 0
+        images, labels, holds, drawn, targets, weights, row = [], [], [], [], [], [], 0
         for case in cases:
             frames, slices = case.images.shape[:2]
             parts = [(case.images, case.labels), *([next(made)] if case.is_pair else [])]
@@ -62,10 +63,11 @@ class Bank:
                 labels.append(classed.flatten(0, 1))
                 drawn.append(case.drawn.reshape(frames * slices, -1))
                 areas, centres = _outline(classed, left, classes)
+                holds.append(areas.reshape(frames * slices, -1) > 0)
                 for frame in range(frames):
                     whole = case.drawn[frame].all()
                     common = [row, *keys, slices, case.slice_mm / pixel_mm, step, whole]
-                    odds = BETWEEN_WEIGHT**part * _slice_weights(areas[frame][:, 1:] > 0)
+                    odds = BETWEEN_WEIGHT**part * _slice_weights(areas[frame][:, 1:classes] > 0)
                     for z in np.flatnonzero(case.drawn[frame].any(axis=1)):
                         targets.append([z, *common, *centres[frame, z]])
                         shares.append(odds[z])
@@ -73,6 +75,7 @@ class Bank:
             weights += list(np.divide(shares, sum(shares)))
         self.images = torch.cat(images).float()
         self.labels = torch.cat(labels)
+        self.holds = torch.from_numpy(np.concatenate(holds)).to(device)
         self.allowed = torch.from_numpy(_allowed(np.concatenate(drawn))).to(device)
         self.targets = torch.tensor(np.array(targets, np.float32), device=device)
         self.weights = torch.tensor(weights, dtype=torch.float32, device=device)
@@ -113,13 +116,13 @@ def load_stacks(dataset: Any, case: str, pixel_mm: float, device: torch.device) 
         properties["key_frames"],
         properties["slice_mm"],
         # Thin slices are many, and the valve plane crosses several between the two frames.
-        len(kept) == 2 and bool(drawn.all()) and properties["slice_mm"] > 3 * pixel_mm,
+        len(kept) == 2 and bool(drawn.all()) and properties["slice_mm"] > 3.5 * pixel_mm,
     )
 
 
 def _outline(labels: Tensor, left: Sequence[int], classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Per frame and slice, the area of each class, and the centre of the LV."""
-    areas = torch.stack([(labels == value).sum(dim=(2, 3)) for value in range(classes)], dim=-1)
+    """Per frame and slice, the area of each label, and the centre of the LV."""
+    areas = torch.stack([(labels == each).sum(dim=(2, 3)) for each in range(classes + 1)], dim=-1)
     inside = torch.isin(labels, labels.new_tensor(left))
     index = (torch.arange(SIDE, device=labels.device) - (SIDE - 1) / 2) * FINENESS
     moments = torch.stack([(inside.sum(dim=axis) * index).sum(dim=-1) for axis in (3, 2)], dim=-1)

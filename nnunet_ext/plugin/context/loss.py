@@ -29,9 +29,11 @@ def context_loss(network: ContextNet, reading: Reading, batch: Batch) -> Tensor:
     sure, possible = (
         each.sum(dim=(2, 3)).float() @ members.T for each in (allowed & certain, allowed)
     )
-    present, absent = sure >= LEAST_PIXELS, possible == 0
     if network.judged:
-        allowed = allowed | _excused(batch, absent, members)
+        allowed = allowed | _excused(batch, possible == 0, members)
+    # A tilted plane that grazes a ventricle must not teach that atria belong to it.
+    present = (sure >= LEAST_PIXELS) & (batch.slice_holds.float() @ members.T > 0)
+    absent = (possible == 0) | (batch.slice_allows.float() @ members.T == 0)
     logs = shapes.log_softmax(dim=1)
     loss = -logs.masked_fill(~allowed, -1e4).logsumexp(dim=1).mean()
     both, predicted, truth = overlaps(logs.exp(), allowed)

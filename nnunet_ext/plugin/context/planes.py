@@ -14,7 +14,7 @@ from nnunet_ext.plugin.context.chance import Chance
 PLANES = (0, 0, 0, *NEIGHBOURS)
 COARSE = 2  # the labels of the context are needed only roughly
 AWAY_FROM_HEART = 0.12
-RESLICED_SHARE = {"thick": 0.25, "thin": 0.7}
+RESLICED_SHARE = {"thick": 0.2, "thin": 0.7}
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Batch:
     visible: Tensor  # the same shape: 0 outside the scan
     rough_labels: Tensor  # of all planes, at 1 / COARSE of the size
     allowed: Tensor  # (row, class, y, x): the classes that the labels leave possible
+    slice_holds: Tensor  # (row, class): those that the stored slice through its middle holds
+    slice_allows: Tensor  # and those that it may hold
 
 
 def cut(bank: Bank, rows: int, size: int, variation: float) -> Batch:
@@ -62,7 +64,10 @@ def cut(bank: Bank, rows: int, size: int, variation: float) -> Batch:
     allowed = bank.allowed[row, labels].movedim(-1, 1)
     outside = visible[:, :1] < 0.5
     allowed = torch.cat([allowed[:, :1] | outside, allowed[:, 1:] & ~outside], dim=1)
-    return Batch(images, visible * (images != 0), rough, allowed)
+    own = (of["first"] + torch.minimum(middle.round().clamp(min=0), of["slices"] - 1)).long()
+    holds = bank.holds[own]
+    allows = (bank.allowed[own] & holds[..., None]).any(dim=1)
+    return Batch(images, visible * (images != 0), rough, allowed, holds[:, :-1], allows)
 
 
 def _constant(values: tuple[int, ...], chance: Chance) -> Tensor:

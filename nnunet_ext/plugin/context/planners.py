@@ -9,7 +9,7 @@ from nnunet_ext.networks.preparation import PLANS_KEY
 from nnunet_ext.plugin.cine.planners import OFNetPlannerSmall
 
 NEIGHBOUR_MM = 9.0
-TRAINING_PATCH = 128
+TRAINING_PATCH = 144
 
 
 class CineContextPlanner(OFNetPlannerSmall):
@@ -17,9 +17,9 @@ class CineContextPlanner(OFNetPlannerSmall):
 
     plans_name = "CineContextPlans"
     widths = (16, 32, 64, 128, 192)
-    patch_pixels = 256  # of the stock prediction, which so needs one tile for most images
+    patch_pixels = 320  # of the stock prediction, which so needs one tile for most images
     batch_size = 128
-    spacing_mm = 1.5
+    spacing_mm = 1.25
 
     def _configuration(self, median_mm: np.ndarray, median_shape: np.ndarray) -> dict[str, Any]:
         configuration = super()._configuration(median_mm, median_shape)

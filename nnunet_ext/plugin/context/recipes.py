@@ -9,6 +9,7 @@ import torch
 from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
 
 from nnunet_ext.errors import InputError
+from nnunet_ext.hardware import has_bfloat16
 from nnunet_ext.networks.context_net import ContextNet
 from nnunet_ext.networks.preparation import PLANS_KEY
 from nnunet_ext.plugin.base_trainer import ShortSchedule
@@ -38,7 +39,9 @@ class nnUNetTrainerCineContext(ShortSchedule, CineTrainer):
     bank_slices = 20_000
     """How many stored slices are held at once. Of a larger dataset, each epoch draws others."""
 
-    largest_batch = 1024
+    largest_batch = largest_patch = 1024
+    effects = 1.0
+    """Scales how often each imitation of another scanner is applied."""
 
     sees_context = True
 
@@ -90,16 +93,15 @@ class nnUNetTrainerCineContext(ShortSchedule, CineTrainer):
 
     def _cut(self, bank: Bank, variation: float) -> Batch:
         rows = min(self.batch_size, self.largest_batch)
-        return cut(bank, rows, self.planned["training_patch"], variation)
+        return cut(bank, rows, min(self.planned["training_patch"], self.largest_patch), variation)
 
     def _autocast(self) -> torch.autocast:
-        wanted = self.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=wanted)
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=has_bfloat16(self.device))
 
     def train_step(self, batch: Any) -> dict[str, Any]:
         self.advance_rate()
         patches = self._cut(self.bank, 1)
-        images = vary(patches, self.network.classes)
+        images = vary(patches, self.network.classes, self.effects)
         self.optimizer.zero_grad()
         with self._autocast():
             reading = self.network.read(images)
@@ -130,6 +132,19 @@ class nnUNetTrainerCineContext(ShortSchedule, CineTrainer):
         return windows, properties | {
             "rows": np.add.outer(starts, properties["kept_frames"]).ravel()
         }
+
+
+class nnUNetTrainerCineContext_finish(nnUNetTrainerCineContext):
+    """The bundled model's second stage, for a CPU: small steps on images that are varied less."""
+
+    schedule = nnUNetTrainerCineContext.schedule | {
+        "num_epochs": 20,
+        "num_iterations_per_epoch": 500,
+        "initial_lr": 6e-4,
+        "largest_batch": 24,
+        "largest_patch": 112,
+        "effects": 0.6,
+    }
 
 
 class nnUNetTrainerCineContext_quick(nnUNetTrainerCineContext):

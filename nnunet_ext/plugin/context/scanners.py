@@ -116,15 +116,18 @@ EFFECTS: tuple[tuple[Callable[[Tensor, Chance], Tensor], float], ...] = (
 )
 
 
-def vary(batch: Batch, classes: int) -> Tensor:
-    """The batch's images, which lie from 0 to 1, as some other scanner might have shown them."""
+def vary(batch: Batch, classes: int, often: float = 1.0) -> Tensor:
+    """The batch's images, which lie from 0 to 1, as some other scanner might have shown them.
+
+    ``often`` scales the share of the images that each effect changes.
+    """
     images = batch.images.clamp(0, 1)
     chance, alone = Chance(len(images), images.device), _alone(images)
-    rows, few = chance.some(0.12)
+    rows, few = chance.some(0.12 * often)
     if few.rows:
         images[rows] = _tissues(images[rows], batch.rough_labels[rows], classes, few)
     for effect, share in EFFECTS:
-        rows, few = chance.some(share)
+        rows, few = chance.some(share * often)
         if few.rows:
             images[rows] = effect(images[rows], few)
     gamma, gain = chance.peaked(-0.6, 0.6, *ONE).exp(), chance.peaked(-0.7, 0.45, *ONE).exp()
