@@ -14,11 +14,10 @@ from nnunet_ext.imaging.geometry import Grid, bounding_box
 from nnunet_ext.imaging.heart_axes import TYPICAL_AXES, axes_along
 from nnunet_ext.imaging.labels import LV, MYO, RV
 from nnunet_ext.imaging.series import MIN_STACK_SLICES, Scan
-from nnunet_ext.inference import extent
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.reading import read_windows
 from nnunet_ext.inference.reslicing import Slab
-from nnunet_ext.inference.settling import Sketch
+from nnunet_ext.inference.settling import Sketch, settle
 from nnunet_ext.networks.context import windows
 from nnunet_ext.networks.preparation import PLANS_KEY
 
@@ -139,11 +138,11 @@ def _look(slab: Slab, volume: np.ndarray, native: Grid, every: int) -> Sighting 
         return None
     reading = read_windows(model, images[rows])
     sketch = Sketch.of(model, reading.shapes, reading.presence)
-    odds = extent.presence(sketch.presence[None], stills=True)[0]
-    labels, _ = sketch.settled(model, odds, 1.0)
+    (settled,) = settle(model, [sketch], 1.0, stills=True)
+    labels, odds = settled.labels, np.asarray(settled.doubt.presence)[0]
     pool, wall = ((labels == value).sum(axis=(1, 2)) for value in (LV, MYO))
     clear = (
-        odds[:, 0]
+        odds[:, LV - 1]
         * (pool > 0)
         * (1 - 3 * sketch.unsure[:, :MYO].sum(1) / (pool + wall + 1)).clip(0)
     )

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from nnunet_ext.errors import InputError, about
-from nnunet_ext.hardware import choose_device
+from nnunet_ext.hardware import choose_device, has_bfloat16
 from nnunet_ext.imaging.geometry import THICK_SLICE_RATIO, Grid
 from nnunet_ext.imaging.label_maps import LabelMap
 from nnunet_ext.imaging.labels import VENTRICLES, LabelSet
@@ -123,6 +123,9 @@ def load_model(
                 network = _network(folder, name, checkpoint)
                 weights = sum(each.numel() for each in network.parameters())
                 streamline(network)
+                if isinstance(network, ContextNet) and where.type == "cpu" and has_bfloat16(where):
+                    for layers in network.children():  # it was trained in that precision
+                        layers.bfloat16()
                 planar = len(folder.configuration(name)["patch_size"]) == 2
                 layout = torch.channels_last if planar else torch.channels_last_3d
                 networks.append(network.to(where).to(memory_format=layout))

@@ -1,5 +1,6 @@
 """From the context network's answers to labels, with an account of what was doubted and mended."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,8 +8,11 @@ import torch
 from torch import Tensor
 
 from nnunet_ext.imaging.contours import tidy_contours
-from nnunet_ext.inference import regions
+from nnunet_ext.imaging.labels import LV, RV
+from nnunet_ext.imaging.valve_plane import trim_base
+from nnunet_ext.inference import extent, regions
 from nnunet_ext.inference.model import Model
+from nnunet_ext.inference.regions import Prediction
 from nnunet_ext.measures.doubt import Doubt
 
 
@@ -17,8 +21,9 @@ class Sketch:
     """A frame's contours before it is decided which slices count. Arrays follow the slices."""
 
     labels: np.ndarray
-    unsure: np.ndarray  # voxels per (slice, value - 1) that were a close call
-    border: np.ndarray  # the same, expected on the wrong side of the contour
+    areas: np.ndarray  # voxels per (slice, value - 1)
+    unsure: np.ndarray  # those of them that were a close call
+    border: np.ndarray  # those expected on the wrong side of the contour
     presence: np.ndarray  # logits per (slice, group)
 
     @classmethod
@@ -31,30 +36,53 @@ class Sketch:
         border[:, model.label_values] = (
             4 * torch.minimum(shares, 1 - shares).sum((2, 3)).cpu().numpy()
         )
-        close = regions.count(labels * unsure, label_set)
-        return cls(labels, close, border[:, 1:], presence.cpu().numpy())
+        areas, close = (regions.count(each, label_set) for each in (labels, labels * unsure))
+        return cls(labels, areas, close, border[:, 1:], presence.cpu().numpy())
 
-    def settled(
-        self, model: Model, presence: np.ndarray, voxel_ml: float
-    ) -> tuple[np.ndarray, Doubt]:
-        """The tidy labels of the slices whose ``(slice, group)`` probability is over a half."""
-        label_set = model.label_set
-        odds = np.ones((len(self.labels), label_set.ignore))
-        for group, classes in enumerate(model.networks[0].groups):
-            odds[:, model.label_values[classes]] = presence[:, group, None]
-        taken = odds >= 0.5
-        raw = self.labels * np.take_along_axis(
-            taken, self.labels.reshape(len(odds), -1), 1
-        ).reshape(self.labels.shape)
-        labels = tidy_contours(raw.copy(), label_set)
-        regions.keep_heart(model, labels, thick_slices=True)
-        counts, taken = regions.count(labels, label_set), taken[:, 1:]
+
+def settle(
+    model: Model,
+    sketches: Sequence[Sketch],
+    voxel_ml: float,
+    *,
+    stills: bool,
+    step: int = 1,
+    divide: bool = False,
+) -> list[Prediction]:
+    """The frames' tidy labels. With ``divide``, a ventricle may end within a slice."""
+    groups = [model.label_values[classes] for classes in model.networks[0].groups]
+    areas = np.array([each.areas for each in sketches])
+    pools = np.stack([areas[..., g[np.isin(g, (LV, RV))] - 1].sum(axis=-1) for g in groups], -1)
+    logits = np.array([each.presence for each in sketches])
+    by_group = extent.presence(logits, pools, stills=stills, step=step)
+    odds, counted = np.ones((2, *areas.shape))
+    for group, values in enumerate(groups):
+        own = by_group[..., group]
+        shares = own >= 0.5
+        if divide and pools[..., group].any():
+            shares = extent.shares(own, pools[..., group], stills=stills)
+        odds[..., values - 1], counted[..., values - 1] = own[..., None], shares[..., None]
+    predictions = []
+    for frame, sketch in enumerate(sketches):
+        raw, tidy = _tidied(model, sketch, counted[frame])
+        counts, taken = regions.count(tidy, model.label_set), counted[frame] > 0
         doubt = Doubt(
-            float((self.unsure * taken).sum() / max(counts.sum(), 1)),
-            *regions.changes_ml(raw, labels, label_set, voxel_ml),
-            presence=odds[None, :, 1:],
-            at_stake_ml=np.where(taken, counts, regions.count(self.labels, label_set))[None]
-            * voxel_ml,
-            border_ml=self.border[None] * voxel_ml,
+            float((sketch.unsure * taken).sum() / max(counts.sum(), 1)),
+            *regions.changes_ml(raw, tidy, model.label_set, voxel_ml),
+            presence=odds[None, frame],
+            counted=counted[None, frame],
+            at_stake_ml=np.where(taken, counts, sketch.areas)[None] * voxel_ml,
+            border_ml=sketch.border[None] * voxel_ml,
         )
-        return labels, doubt
+        predictions.append(Prediction(tidy, doubt))
+    trim_base([each.labels for each in predictions], counted, model.label_set)
+    return predictions
+
+
+def _tidied(model: Model, sketch: Sketch, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The labels of the slices that count, before clean-up and after it."""
+    raw = sketch.labels.copy()
+    for z, index in np.argwhere((counted == 0) & (sketch.areas > 0)):
+        raw[z][raw[z] == index + 1] = 0
+    tidy = tidy_contours(raw.copy(), model.label_set)
+    return raw, regions.keep_heart(model, tidy, thick_slices=True)

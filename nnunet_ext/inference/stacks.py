@@ -12,11 +12,11 @@ from torch import Tensor
 from nnunet_ext.imaging.geometry import bounding_box
 from nnunet_ext.imaging.separable import along_axes, cubic_matrix
 from nnunet_ext.imaging.series import Series
-from nnunet_ext.inference import extent, regions
+from nnunet_ext.inference import regions
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.reading import read_frames, read_windows
 from nnunet_ext.inference.regions import Box, Prediction
-from nnunet_ext.inference.settling import Sketch
+from nnunet_ext.inference.settling import Sketch, settle
 from nnunet_ext.networks.context import key_frames, neighbour_step, windows
 from nnunet_ext.networks.preparation import PLANS_KEY, intensity_range
 
@@ -114,20 +114,16 @@ def segment_stack(
             shapes = along_axes(reading.shapes, view.to_image)
             sketches.append(Sketch.of(model, shapes, reading.presence))
             advance(1 / len(series))
-        odds = extent.presence(
-            np.array([s.presence for s in sketches]), stills=series.stills, step=step
+        frames = settle(
+            model, sketches, series.grid.voxel_ml, stills=series.stills, step=step, divide=True
         )
-        frames = [
-            sketch.settled(model, each, series.grid.voxel_ml)
-            for sketch, each in zip(sketches, odds, strict=True)
-        ]
-        used = np.max([labels.max(axis=0) for labels, _ in frames], axis=0) > 0
+        used = np.max([each.labels.max(axis=0) for each in frames], axis=0) > 0
         if not regions.reaches_edge(used, view.box, shape[1:]):
             break
         low, high = _corners(regions.within(bounding_box(used), view.box))
         view = view.round(low, high, margins)
-    for labels, doubt in frames:
-        yield Prediction(regions.pasted(labels, (slice(None), *view.box), shape), doubt)
+    for each in frames:
+        yield Prediction(regions.pasted(each.labels, (slice(None), *view.box), shape), each.doubt)
 
 
 def _scout(model: Model, series: Series, step: int) -> View | None:

@@ -10,14 +10,14 @@ from torch import Tensor
 
 from nnunet_ext.imaging.separable import along_axes, gaussian_matrix
 from nnunet_ext.imaging.series import MIN_CINE_FRAMES, Scan
-from nnunet_ext.inference import extent, regions
+from nnunet_ext.inference import regions
 from nnunet_ext.inference.axes import Sighting
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.on_device import sampler
 from nnunet_ext.inference.reading import read_frames
 from nnunet_ext.inference.regions import Prediction
 from nnunet_ext.inference.reslicing import Slab
-from nnunet_ext.inference.settling import Sketch
+from nnunet_ext.inference.settling import Sketch, settle
 from nnunet_ext.jobs import ahead
 from nnunet_ext.networks.context import key_frames
 
@@ -50,13 +50,8 @@ def segment_whole_heart(
         ):
             sketches.append(Sketch.of(model, reading.shapes, reading.presence))
             advance(1 / scan.frames)
-        logits = np.array([each.presence for each in sketches])
-        odds = extent.presence(logits, stills=stills, step=STEP)
-        frames = [
-            sketch.settled(model, each, slab.grid.voxel_ml)
-            for sketch, each in zip(sketches, odds, strict=True)
-        ]
-        used = np.any([labels for labels, _ in frames], axis=0)
+        frames = settle(model, sketches, slab.grid.voxel_ml, stills=stills, step=STEP)
+        used = np.any([each.labels for each in frames], axis=0)
         # The first phase may have been a small one.
         if (
             used[1:-1, 1:-1, 1:-1].sum() == used.sum()
@@ -71,12 +66,12 @@ def segment_whole_heart(
         )
     sample = sampler(slab.grid, scan.grid.cropped(place), model.device)
     blur = [gaussian_matrix(*each) for each in zip(slab.grid.shape, SMOOTHING, strict=True)]
-    for (labels, doubt), presence in zip(frames, odds, strict=True):
-        shares = sample(along_axes(_shares(model, labels, presence), blur))
+    for each in frames:
+        shares = sample(along_axes(_shares(model, each), blur))
         classes, _ = regions.decide(torch.cat([1 - shares.sum(dim=0, keepdim=True), shares]))
         native = regions.keep_heart(model, model.label_values[classes], thick_slices=False)
         yield Prediction(
-            regions.pasted(native, place, scan.grid.shape), replace(doubt, axes=heart.axes)
+            regions.pasted(native, place, scan.grid.shape), replace(each.doubt, axes=heart.axes)
         )
 
 
@@ -84,13 +79,13 @@ def _on(device: torch.device, stacks: Tensor) -> Callable[[int], Tensor]:
     return lambda frame: stacks[frame].to(device, torch.float32)
 
 
-def _shares(model: Model, labels: np.ndarray, presence: np.ndarray) -> Tensor:
+def _shares(model: Model, frame: Prediction) -> Tensor:
     """Per class but the background, a mask that fades out over each ventricle's end."""
+    labels, presence = frame.labels, np.asarray(frame.doubt.presence)[0]
     fades = (special.logit(presence) / FADE_LOGITS + 0.5).clip(0, 1).astype(np.float32)
     shares = np.zeros((len(model.label_values) - 1, *labels.shape), np.float32)
-    for classes, fade in zip(model.networks[0].groups, fades.T, strict=True):
-        if (taken := np.flatnonzero(fade >= 0.5)).size:
+    for share, value in zip(shares, model.label_values[1:], strict=True):
+        if (taken := np.flatnonzero(fades[:, value - 1] >= 0.5)).size:
             nearest = labels[np.arange(len(labels)).clip(taken[0], taken[-1])]
-            for each in classes:
-                shares[each - 1] = (nearest == model.label_values[each]) * fade[:, None, None]
+            share[:] = (nearest == value) * fades[:, value - 1, None, None]
     return torch.from_numpy(shares).to(model.device)

@@ -40,7 +40,8 @@ class Doubt:
         unsure_share: of the labelled voxels, those that were a close call.
         removed_ml, added_ml: what clean-up took from the network's labels, and gave to them.
         presence: the probability that the structure belongs in the slice at all.
-        at_stake_ml: the volume that it has there, or would have if the slice counted.
+        counted: the share of the slice that the labels give it.
+        at_stake_ml: the volume that it would have there if all of the slice counted.
         border_ml: the volume that is expected on the wrong side of its contour.
     """
 
@@ -51,6 +52,7 @@ class Doubt:
     at_stake_ml: np.ndarray | None = None
     border_ml: np.ndarray | None = None
     axes: np.ndarray | None = None
+    counted: np.ndarray | None = None
 
     @classmethod
     def joined(cls, frames: Sequence["Doubt"]) -> "Doubt":
@@ -58,7 +60,14 @@ class Doubt:
         shares = [each.unsure_share for each in frames if each.unsure_share]
         arrays: dict[str, Any] = {
             name: np.concatenate([getattr(each, name) for each in frames])
-            for name in ("removed_ml", "added_ml", "presence", "at_stake_ml", "border_ml")
+            for name in (
+                "removed_ml",
+                "added_ml",
+                "presence",
+                "counted",
+                "at_stake_ml",
+                "border_ml",
+            )
             if all(getattr(each, name) is not None for each in frames)
         }
         return cls(float(np.mean(shares or 0)), axes=frames[0].axes, **arrays)
@@ -135,12 +144,13 @@ class Doubt:
             for each in (self.presence, self.at_stake_ml, self.border_ml)
         )
         taken = presence >= 0.5
+        share = taken if self.counted is None else self.counted[frame, :, value - 1]
         beside = np.pad(taken, 1, mode="edge")
         at_an_end = (beside[:-2] != taken) | (beside[2:] != taken)
         odds = np.where(at_an_end, spread.least_odds, 0)
         odds = odds + (1 - 2 * odds) * presence
         # One draw moves the valve plane through all slices, as a reader's decision does.
-        counted = rng.random((DRAWS, 1)) < odds
+        drawn = rng.random((DRAWS, 1)) < odds
         own = rng.standard_normal(DRAWS) * (1 - spread.shared) ** 0.5
-        moved = (shared + own) * spread.border * border[taken].sum()
-        return moved + (counted.astype(float) - taken) @ stake
+        moved = (shared + own) * spread.border * (border @ share)
+        return moved + (drawn.astype(float) - share) @ stake

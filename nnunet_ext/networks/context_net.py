@@ -92,6 +92,7 @@ class ContextNet(nn.Module):
         return reading.shapes + veto[..., None, None]
 
     def read(self, windows: Tensor) -> Reading:
+        windows = windows.to(self.head.weight.dtype)
         image = windows[:, :1]
         skips = [self.stem(image.clone(memory_format=torch.channels_last))]
         x = torch.cat([F.max_pool2d(skips[0], 2), self.context(self._context(windows))], dim=1)
@@ -119,7 +120,8 @@ class ContextNet(nn.Module):
         if not self.beat:
             one = other = image
         middle = (one + other) / 2  # the order of the key frames means nothing
-        parts = [image, middle, (one - other).abs(), image - middle, beside * self.slices]
+        beside = beside if self.slices else torch.zeros_like(beside)
+        parts = [image, middle, (one - other).abs(), image - middle, beside]
         return torch.cat(parts, dim=1).contiguous(memory_format=torch.channels_last)
 
     def _bare_share(self, shapes: Tensor) -> Tensor:

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 from torch.overrides import TorchFunctionMode
 
+from nnunet_ext.networks.blocks import Block
+
 SMALL_VOLUME_ROWS = 20_480  # channels x depth x height; above it, PyTorch chooses well
 
 
@@ -52,6 +54,8 @@ def streamline(network: nn.Module) -> None:
     for module in list(network.eval().modules()):
         if isinstance(module, nn.Sequential) and type(module).forward is nn.Sequential.forward:
             _fold_normalisation(module)
+        if isinstance(module, Block) and module.first[0].in_channels == 1 and module.shortcut:
+            module.shortcut = _copier(module.first[0])
         if (
             type(module) in (nn.InstanceNorm2d, nn.InstanceNorm3d)
             and module.affine
@@ -66,6 +70,13 @@ def streamline(network: nn.Module) -> None:
             and max(module.kernel_size) > 1
         ):
             module.__class__ = _OneDnnConv3d
+
+
+def _copier(first: Any) -> nn.Conv2d:
+    """One channel to many. Broadcasting it over channels that lie last is five times slower."""
+    copier = nn.Conv2d(1, first.out_channels, 1, bias=False, device="meta")
+    copier.weight = nn.Parameter(first.weight.new_ones(copier.weight.shape))
+    return copier
 
 
 def _fold_normalisation(layers: Any) -> None:
