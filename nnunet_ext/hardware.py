@@ -1,6 +1,7 @@
 """The cores and the device that a job may use."""
 
 import ctypes
+import gc
 import os
 import platform
 import re
@@ -13,11 +14,12 @@ from nnunet_ext.errors import InputError
 if TYPE_CHECKING:
     import torch
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # glibc's malloc.h
 CPU_BATCH_VOXELS = 400_000  # more falls out of the cache
 CUDA_BATCH_VOXELS = 2**24  # more would pass the 32-bit indices of some kernels
 CUDA_BYTES_PER_VOXEL = 3000  # a generous bound for a full-size network in half precision
 KEPT_BYTES = 256 * 2**20
+YOUNG_OBJECTS = 50_000  # with fewer, a quarter of the imports' time goes on looking for cycles
 
 
 def usable_cores() -> int:
@@ -34,6 +36,8 @@ def tune_cpu() -> None:
     By default glibc returns each large block to the system, which must zero it again. This changes
     the whole process, so it is for commands and our own workers, never for a user's program.
     """
+    gc.set_threshold(YOUNG_OBJECTS, 2)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads would spin
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
     elif usable_cores() < (os.cpu_count() or 1):
@@ -41,6 +45,7 @@ def tune_cpu() -> None:
     if platform.libc_ver()[0] == "glibc":
         for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(setting, KEPT_BYTES)
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)  # so that threads reuse it too
 
 
 def check_device(name: "str | torch.device") -> str:

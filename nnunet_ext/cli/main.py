@@ -1,7 +1,9 @@
 """The entry point. Commands import what they need when they run, so that help answers at once."""
 
-import gc
+import atexit
+import os
 import sys
+from contextlib import suppress
 
 import typer
 
@@ -66,10 +68,22 @@ def main() -> None:
 
 def run() -> None:
     """``main`` in a process of its own, which may be tuned."""
+    code = 1
+
+    @atexit.register  # the first to be registered is the last to run
+    def leave() -> None:
+        """Taking PyTorch apart would cost a further 0.2 s and 100 MB."""
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(code)
+
     tune_cpu()
     try:
         main()
+        code = 0
     except KeyboardInterrupt:  # Typer catches only one that comes within a command
-        sys.exit(130)
-    finally:
-        gc.freeze()  # the process is ending: no need to search PyTorch's objects for cycles
+        sys.exit(code := 130)
+    except SystemExit as stop:
+        code = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+        raise

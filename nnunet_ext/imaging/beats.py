@@ -62,8 +62,8 @@ def _examined(scan: Scan) -> tuple[Scan, np.ndarray | None, list[Concern]]:
     gated_volume = not grid.is_stack and duration_ms <= BREATHING_MS  # too large to load for this
     if scan.frames < MIN_FRAMES or known.stills or gated_volume or cut_before:
         return scan, None, []
+    scan = scan.held()
     pixels = scan.load().pixels
-    scan = replace(scan, read=lambda _, frame: pixels[frame])
     in_plane_mm = np.delete(grid.spacing_mm, grid.slice_axis).mean()
     slices = np.moveaxis(pixels[:MAX_COMPARED_FRAMES], 1 + grid.slice_axis, 1)
     long = duration_ms > BREATHING_MS or scan.frames >= BREATHING_FRAMES

@@ -9,6 +9,7 @@ from nnunet_ext.imaging.labels import LV, MYO, LabelSet
 MARGIN_MM = 22.0
 MARGIN_SHARE = 0.35  # of the extent of a small heart, such as a mouse's
 BLOOD_WHITE = 1.4  # times the heart's brighter pixels
+_KERNEL_REACH = np.array([-3, -3, 3, 3])
 
 
 def heart_square(
@@ -16,7 +17,8 @@ def heart_square(
 ) -> tuple[float, float, float, float]:
     """Left, top, right and bottom of a square in the patient round ``(..., y, x)`` labels."""
     shape = np.array(labels.shape[-2:])
-    heart = np.any(label_set.is_structure(labels).reshape(-1, *shape), axis=0)
+    stacks = labels if labels.ndim > 3 else labels.reshape(1, -1, *shape)
+    heart = np.any([label_set.is_structure(stack).any(axis=0) for stack in stacks], axis=0)
     centre, half_mm = shape / 2, (shape * spacing_mm).max() / 2
     if heart.any():
         box = np.array([(part.start, part.stop) for part in bounding_box(heart)])
@@ -38,9 +40,13 @@ def grey_tile(
     image: np.ndarray, limits: tuple[float, float], square: tuple[float, ...], size: int
 ) -> Image.Image:
     low, high = limits
-    grey = ((image.astype(np.float32) - low) * (255 / (high - low))).clip(0, 255).astype(np.uint8)
-    picture = Image.fromarray(grey)
-    return picture.transform((size, size), Image.Transform.EXTENT, square, Image.Resampling.BICUBIC)
+    left, top, right, bottom = (np.floor(square).astype(int) + _KERNEL_REACH).tolist()
+    part = image[max(top, 0) : max(bottom, 0), max(left, 0) : max(right, 0)].astype(np.float32)
+    grey = ((part - low) * (255 / (high - low))).clip(0, 255).astype(np.uint8)
+    picture = Image.new("L", (right - left, bottom - top))  # black beyond the image
+    picture.paste(Image.fromarray(grey), (max(-left, 0), max(-top, 0)))
+    within = square[0] - left, square[1] - top, square[2] - left, square[3] - top
+    return picture.resize((size, size), Image.Resampling.BICUBIC, within)
 
 
 def joined(pictures: list[Image.Image], *, axis: int) -> Image.Image:

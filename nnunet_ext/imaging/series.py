@@ -95,6 +95,16 @@ class Series:
 
 
 @dataclass(frozen=True, eq=False)
+class _Held:
+    """Frames that were checked as they were loaded."""
+
+    pixels: np.ndarray
+
+    def __call__(self, respiratory_bin: int, frame: int) -> np.ndarray:
+        return self.pixels[frame]
+
+
+@dataclass(frozen=True, eq=False)
 class Scan:
     """A scan that is open but not loaded: frames are read one at a time, by respiratory bin."""
 
@@ -134,16 +144,26 @@ class Scan:
         """Each frame of the first bin, refusing one that cannot be measured."""
         for frame in range(self.frames):
             volume = self.read(0, frame)
-            _check_image(volume, frame, self.grid)
+            if self.held_pixels is None:
+                _check_image(volume, frame, self.grid)
             yield volume
 
     def load(self) -> Series:
-        pixels = None
-        for frame, volume in enumerate(self.images()):
-            if pixels is None:
-                pixels = np.empty((self.frames, *volume.shape), volume.dtype)
-            pixels[frame] = volume
+        if (pixels := self.held_pixels) is None:
+            for frame, volume in enumerate(self.images()):
+                if pixels is None:
+                    pixels = np.empty((self.frames, *volume.shape), volume.dtype)
+                pixels[frame] = volume
         return Series(np.asarray(pixels), self.grid, self.acquisition)
+
+    @property
+    def held_pixels(self) -> np.ndarray | None:
+        """All frames, if it is ``held``."""
+        return self.read.pixels if isinstance(self.read, _Held) else None
+
+    def held(self) -> "Scan":
+        """The first bin, kept in memory so that loading it again costs nothing."""
+        return replace(self, read=_Held(self.load().pixels))
 
 
 def _check_image(volume: np.ndarray, frame: int, grid: Grid) -> None:

@@ -132,12 +132,11 @@ def sight(
 
 def _look(slab: Slab, volume: np.ndarray, native: Grid, every: int) -> Sighting | None:
     model, stack = slab.model, slab.cutter(native, volume)(volume)
-    images = windows(stack, stack.expand(2, -1, -1, -1), 1)[slab.inner]
-    rows = images[:, 0].flatten(1).any(dim=1).nonzero()[::every, 0].cpu().numpy()
+    rows = stack[slab.inner].flatten(1).any(dim=1).nonzero()[::every, 0].cpu().numpy()
     if not len(rows):
         return None
-    reading = read_windows(model, images[rows])
-    sketch = Sketch.of(model, reading.shapes, reading.presence)
+    images = windows(stack, stack.expand(2, -1, -1, -1), 1, rows + slab.inner.start)
+    sketch = Sketch.of(model, read_windows(model, images))
     (settled,) = settle(model, [sketch], 1.0, stills=True)
     labels, odds = settled.labels, np.asarray(settled.doubt.presence)[0]
     pool, wall = ((labels == value).sum(axis=(1, 2)) for value in (LV, MYO))

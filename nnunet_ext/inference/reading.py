@@ -1,26 +1,31 @@
 """The context network over the frames of a prepared stack."""
 
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from nnunet_ext.hardware import batch_voxels
 from nnunet_ext.inference.model import Model
+from nnunet_ext.inference.threads import side_by_side
 from nnunet_ext.motion.flow import optical_flow
 from nnunet_ext.motion.warping import smooth, warp
 from nnunet_ext.networks.context import windows
 from nnunet_ext.networks.context_net import Reading
 
+T = TypeVar("T")
+Signs = tuple[int, int, int]  # along z, y and x
+Frame = tuple[Tensor, Reading]  # its images, and the answers for them
+
 NEIGHBOUR_WEIGHT = 0.5  # of each neighbouring frame, where it matches perfectly
 MATCH = 0.08  # the difference in intensity at which a warped frame stops counting
-_MIRRORS = ((1, 1, 1), (-1, -1, 1), (-1, 1, -1), (1, -1, -1))  # along z, y and x
+MIRRORS: tuple[Signs, ...] = ((1, 1, 1), (-1, 1, -1), (1, -1, -1), (-1, -1, 1))
 _REVERSED = [0, 1, 2, 6, 5, 4, 3]
 
 
 @torch.inference_mode()
-def read_windows(model: Model, images: Tensor, *, mirror: bool = False) -> Reading:
+def read_windows(model: Model, images: Tensor, mirrors: Sequence[Signs] = MIRRORS[:1]) -> Reading:
     """The mean over folds and mirrorings of the answers for ``(slice, 7, y, x)`` windows."""
     count = max(1, batch_voxels(model.device) // images[0, 0].numel())
     parts = []
@@ -29,13 +34,19 @@ def read_windows(model: Model, images: Tensor, *, mirror: bool = False) -> Readi
             passes = [
                 _mirrored(network.read, few, signs)
                 for network in model.networks
-                for signs in (_MIRRORS if mirror else _MIRRORS[:1])
+                for signs in mirrors
             ]
-        parts.append([sum(each[1:], each[0]) / len(passes) for each in zip(*passes, strict=True)])
-    return Reading(*(torch.cat(each) for each in zip(*parts, strict=True)))
+        parts.append(_mean(passes))
+    return parts[0] if len(parts) == 1 else Reading(*map(torch.cat, zip(*parts, strict=True)))
 
 
-def _mirrored(read: Callable[[Tensor], Reading], images: Tensor, signs: tuple[int, ...]) -> Reading:
+def _mean(passes: list[Reading]) -> Reading:
+    if len(passes) == 1:
+        return passes[0]
+    return Reading(*(sum(each[1:], each[0]) / len(passes) for each in zip(*passes, strict=True)))
+
+
+def _mirrored(read: Callable[[Tensor], Reading], images: Tensor, signs: Signs) -> Reading:
     if min(signs) > 0:
         return read(images)
     z, *in_plane = signs
@@ -50,33 +61,48 @@ def read_frames(
     frames: int,
     keys: tuple[int, int],
     step: int,
+    finish: Callable[[Reading], T],
     *,
     stills: bool,
     chosen: slice = slice(None),
-) -> Iterator[Reading]:
-    """Each frame's answers for the ``chosen`` slices. ``stack`` gives its ``(z, y, x)`` images.
+) -> Iterator[T]:
+    """What ``finish`` makes of each frame's answers for the ``chosen`` slices.
 
-    In a cine, each frame's shapes are averaged with those of its two neighbours, warped onto it
-    by optical flow. Only three frames are held at a time.
+    ``stack`` gives a frame's ``(z, y, x)`` images. In a cine, each frame's shapes are averaged with
+    those of its two neighbours, warped onto it by optical flow. Every other frame is then read in
+    a mirror, which gives the gain of mirroring at no cost. Only a few frames are held at a time.
     """
     key_stacks = torch.stack([stack(key) for key in keys])
 
-    @lru_cache(maxsize=3)
-    def alone(frame: int) -> tuple[Tensor, Reading]:
-        images = windows(stack(frame), key_stacks, step)[chosen]
-        return images[:, :1].contiguous(), read_windows(model, images, mirror=model.mirrors(frames))
+    def alone(frame: int) -> Frame:
+        images = windows(stack(frame), key_stacks, step, chosen)
+        mirrors = MIRRORS if model.mirrors(frames) else [MIRRORS[0 if stills else frame % 2]]
+        return images[:, :1].contiguous(), read_windows(model, images, mirrors)
 
-    if stills:
-        yield from (alone(frame)[1] for frame in range(frames))
-        return
-    ends = {frame: alone(frame) for frame in (frames - 1, 0)}
-    for frame in range(frames):
-        around = [(frame + offset) % frames for offset in (-1, 0, 1)]
-        before, (image, reading), after = (ends.get(each) or alone(each) for each in around)
-        total, weights = reading.shapes, torch.ones_like(image)
-        for other, (shapes, _) in (before, after):
-            moved = warp(torch.cat([other, shapes], dim=1), optical_flow(image, other))
-            mismatch = smooth((moved[:, :1] - image).square_(), 1.0)
-            weight = mismatch.div_(-(MATCH**2)).exp_().mul_(NEIGHBOUR_WEIGHT)
-            total, weights = torch.addcmul(total, weight, moved[:, 1:]), weights + weight
-        yield reading._replace(shapes=total / weights)
+    with side_by_side(model.device, frames) as mapped:
+        if stills:
+            yield from mapped(lambda frame: finish(alone(frame)[1]), range(frames))
+        else:
+            read = mapped(alone, [frames - 1, *range(frames - 1)])
+            yield from mapped(lambda three: finish(_aggregated(*three)), _in_threes(read))
+
+
+def _in_threes(ring: Iterator[T]) -> Iterator[tuple[T, T, T]]:
+    """Each item between its neighbours, from a ring that begins with its last."""
+    before, own = last, first = next(ring), next(ring)
+    for after in ring:
+        yield before, own, after
+        before, own = own, after
+    yield before, own, last
+    yield own, last, first
+
+
+def _aggregated(before: Frame, own: Frame, after: Frame) -> Reading:
+    image, reading = own
+    total, weights = reading.shapes, torch.ones_like(image)
+    for other, (shapes, _) in (before, after):
+        moved = warp(torch.cat([other, shapes], dim=1), optical_flow(image, other))
+        mismatch = smooth((moved[:, :1] - image).square_(), 1.0)
+        weight = mismatch.div_(-(MATCH**2)).exp_().mul_(NEIGHBOUR_WEIGHT)
+        total, weights = torch.addcmul(total, weight, moved[:, 1:]), weights + weight
+    return reading._replace(shapes=total / weights)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from nnunet_ext.imaging.contours import tidy_contours
 from nnunet_ext.imaging.labels import LV, RV
@@ -14,6 +13,7 @@ from nnunet_ext.inference import extent, regions
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.regions import Prediction
 from nnunet_ext.measures.doubt import Doubt
+from nnunet_ext.networks.context_net import Reading
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class Sketch:
     presence: np.ndarray  # logits per (slice, group)
 
     @classmethod
-    def of(cls, model: Model, shapes: Tensor, presence: Tensor) -> "Sketch":
-        """From ``(slice, class, y, x)`` logits."""
+    def of(cls, model: Model, reading: Reading) -> "Sketch":
+        shapes, presence = reading
         classes, unsure = regions.decide(shapes.transpose(0, 1))
         labels, label_set = model.label_values[classes], model.label_set
         shares = shapes[..., ::2, ::2].softmax(dim=1)

@@ -18,10 +18,11 @@ from nnunet_ext.inference.reading import read_frames, read_windows
 from nnunet_ext.inference.regions import Box, Prediction
 from nnunet_ext.inference.settling import Sketch, settle
 from nnunet_ext.networks.context import key_frames, neighbour_step, windows
+from nnunet_ext.networks.context_net import Reading
 from nnunet_ext.networks.preparation import PLANS_KEY, intensity_range
 
-MARGIN_PIXELS, SMALLEST_PIXELS = 12, 128
-SCOUT_SLICES = 7
+MARGIN_PIXELS, SMALLEST_PIXELS = 12, 112
+SCOUTS = ((4, 1.3), (12, 1.0))  # slices and pixel size of a first look, and of one if that fails
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,12 @@ class View:
     series: Series
     centre: np.ndarray  # y and x, in the series' pixels
     wanted: np.ndarray  # the size, in the network's
+    coarseness: float = 1.0  # of those pixels, against the plans'
 
     @cached_property
     def ratios(self) -> np.ndarray:
-        return self.model.configuration["spacing"] / self.series.grid.spacing_mm[1:]
+        planned = self.model.configuration["spacing"] / self.series.grid.spacing_mm[1:]
+        return self.coarseness * planned
 
     @cached_property
     def size(self) -> np.ndarray:
@@ -84,10 +87,16 @@ class View:
         matrices = [matrix[:, part] for matrix, part in zip(self.to_network, used, strict=True)]
         return along_axes(scaled, matrices).clamp_(0, 1)
 
+    def sketch(self, reading: Reading) -> Sketch:
+        """On the series' pixels within the box."""
+        return Sketch.of(
+            self.model, reading._replace(shapes=along_axes(reading.shapes, self.to_image))
+        )
+
     def round(self, low: np.ndarray, high: np.ndarray, margins: int = 1) -> "View":
         """The view round what lies between two corners, in the series' pixels."""
-        wanted = (high - low) / self.ratios + 2 * margins * MARGIN_PIXELS
-        return replace(self, centre=(low + high - 1) / 2, wanted=wanted.clip(SMALLEST_PIXELS))
+        wanted = (high - low) * self.coarseness / self.ratios + 2 * margins * MARGIN_PIXELS
+        return View(self.model, self.series, (low + high - 1) / 2, wanted.clip(SMALLEST_PIXELS))
 
 
 def _corners(box: Box) -> np.ndarray:
@@ -101,18 +110,18 @@ def segment_stack(
     shape = series.grid.shape
     neighbour_mm = model.configuration[PLANS_KEY]["neighbour_mm"]
     step = neighbour_step(series.grid.spacing_mm[0], neighbour_mm)
-    if (view := _scout(model, series, step)) is None:
+    looks = (_scout(model, series, step, *each) for each in SCOUTS)
+    if (view := next(filter(None, looks), None)) is None:
         advance(1)
         yield from (Prediction(np.zeros(shape, dtype=np.uint8)) for _ in series.pixels)
         return
     keys = key_frames(view.pixels)
     for margins in count(2):
         sketches = []
-        for reading in read_frames(
-            model, view.stack, len(series), keys, step, stills=series.stills
+        for sketch in read_frames(
+            model, view.stack, len(series), keys, step, view.sketch, stills=series.stills
         ):
-            shapes = along_axes(reading.shapes, view.to_image)
-            sketches.append(Sketch.of(model, shapes, reading.presence))
+            sketches.append(sketch)
             advance(1 / len(series))
         frames = settle(
             model, sketches, series.grid.voxel_ml, stills=series.stills, step=step, divide=True
@@ -126,18 +135,18 @@ def segment_stack(
         yield Prediction(regions.pasted(each.labels, (slice(None), *view.box), shape), each.doubt)
 
 
-def _scout(model: Model, series: Series, step: int) -> View | None:
+def _scout(model: Model, series: Series, step: int, slices: int, coarseness: float) -> View | None:
     """A first look at whole images, of a few slices in the frame with the most blood."""
     signal = np.any(series.pixels[0], axis=0)
     low, high = _corners(bounding_box(signal))
-    whole = View(model, series, (low + high - 1) / 2, high - low)
+    whole = View(model, series, (low + high - 1) / 2, high - low, coarseness)
     whole = replace(whole, wanted=(high - low) / whole.ratios)
-    keys = torch.stack([whole.stack(key) for key in key_frames(whole.pixels)])
+    frames = key_frames(whole.pixels)
+    stacks = {frame: whole.stack(frame) for frame in set(frames)}
+    keys = torch.stack([stacks[frame] for frame in frames])
     brighter = keys[int(keys.sum(dim=(1, 2, 3)).argmax())]
-    chosen = np.unique(
-        np.linspace(0, len(brighter) - 1, SCOUT_SLICES + 2)[1:-1].round().astype(int)
-    )
-    reading = read_windows(model, windows(brighter, keys, step)[chosen.tolist()])
+    chosen = np.unique(np.linspace(0, len(brighter) - 1, slices + 2)[1:-1].round().astype(int))
+    reading = read_windows(model, windows(brighter, keys, step, chosen.tolist()))
     classes, _ = regions.decide(model.networks[0].vetoed(reading).transpose(0, 1))
     if (heart := regions.find_all(model, classes)) is None:
         return None

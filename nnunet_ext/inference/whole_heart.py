@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -39,16 +40,17 @@ def segment_whole_heart(
         stacks = torch.stack([cut(volume).half().cpu() for volume in ahead(scan.images())])
         keys = key_frames(stacks[:, slab.inner].numpy())
         sketches = []
-        for reading in read_frames(
+        for sketch in read_frames(
             model,
             _on(model.device, stacks),
             scan.frames,
             keys,
             STEP,
+            partial(Sketch.of, model),
             stills=stills,
             chosen=slab.inner,
         ):
-            sketches.append(Sketch.of(model, reading.shapes, reading.presence))
+            sketches.append(sketch)
             advance(1 / scan.frames)
         frames = settle(model, sketches, slab.grid.voxel_ml, stills=stills, step=STEP)
         used = np.any([each.labels for each in frames], axis=0)

@@ -1,8 +1,25 @@
 """The shapes in short-axis images: their size, middle, roundness and open rim."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
+from typing import Any
 
 import numpy as np
+
+FRAMES_AT_ONCE = 16
+
+
+def in_runs(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+    """Apply a function of ``(frame, ...)`` arrays to a few frames at a time, to save memory."""
+
+    @wraps(function)
+    def joined(*arrays: np.ndarray, **options: Any) -> np.ndarray:
+        starts = range(0, len(arrays[0]), FRAMES_AT_ONCE)
+        runs = ([each[start : start + FRAMES_AT_ONCE] for each in arrays] for start in starts)
+        return np.concatenate([function(*run, **options) for run in runs])
+
+    return joined
 
 
 @dataclass(frozen=True)
@@ -20,7 +37,8 @@ class Sections:
             (np.arange(size) - size / 2) * mm
             for size, mm in zip(masks.shape[-2:], spacing_mm, strict=True)
         )
-        rows = masks.astype(np.float32) @ np.array([x**0, x, x**2], np.float32).T
+        powers = np.array([x**0, x, x**2], np.float32).T
+        rows = in_runs(lambda few: few.astype(np.float32) @ powers)(masks)
         sums = np.array([y**0, y, y**2]) @ rows  # [..., power of y, power of x]
         pixels = sums[..., 0, 0]
         means = sums / np.where(pixels > 0, pixels, np.nan)[..., None, None]
@@ -49,6 +67,7 @@ def per_image(masks: np.ndarray) -> np.ndarray:
     return np.count_nonzero(masks, axis=(-2, -1))
 
 
+@in_runs
 def bare_share(pool: np.ndarray, wall: np.ndarray) -> np.ndarray:
     """The share of each pool's rim that is not wall."""
     rim = grown(pool) & ~pool

@@ -1,5 +1,7 @@
 """What a reader looks at beside a slice: the slices above and below, and the ends of the beat."""
 
+from typing import Any
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -8,7 +10,7 @@ from torch import Tensor
 NEIGHBOURS = (-2, -1, 1, 2)
 """A window's channels are the image, its slice in the two key frames, and these neighbours."""
 
-THUMBNAIL_PIXELS = 48
+THUMBNAIL_PIXELS, MOST_FRAMES = 48, 50
 
 
 def neighbour_step(slice_mm: float, neighbour_mm: float) -> int:
@@ -23,19 +25,20 @@ def neighbour_step(slice_mm: float, neighbour_mm: float) -> int:
 def key_frames(pixels: np.ndarray) -> tuple[int, int]:
     """The two most different of ``(frame, z, y, x)`` images, which lie near ED and ES."""
     stride = max(1, min(pixels.shape[2:]) // (2 * THUMBNAIL_PIXELS))
-    few = pixels[:, :: max(1, pixels.shape[1] // 8), ::stride, ::stride]
+    every = -(-len(pixels) // MOST_FRAMES)
+    few = pixels[::every, :: max(1, pixels.shape[1] // 8), ::stride, ::stride]
     small = F.avg_pool2d(torch.from_numpy(few.astype(np.float32)), 2, ceil_mode=True).flatten(1)
     small -= small.mean(dim=0)
     first, second = divmod(int(torch.cdist(small, small).argmax()), len(small))
-    return first, second
+    return every * first, every * second
 
 
-def windows(stack: Tensor, keys: Tensor, step: int) -> Tensor:
+def windows(stack: Tensor, keys: Tensor, step: int, chosen: Any = slice(None)) -> Tensor:
     """``(z, 7, y, x)`` from one frame's ``(z, y, x)`` stack and the key frames' ``(2, z, y, x)``.
 
-    Past the ends of the stack the neighbours are blank.
+    ``chosen`` indexes the slices that are wanted. Past the stack's ends the neighbours are blank.
     """
     reach = step * max(NEIGHBOURS)
     padded = F.pad(stack, (0, 0, 0, 0, reach, reach))
     beside = [padded[reach + step * offset :][: len(stack)] for offset in NEIGHBOURS]
-    return torch.stack([stack, *keys, *beside], dim=-1).movedim(-1, 1)
+    return torch.stack([planes[chosen] for planes in (stack, *keys, *beside)], dim=1)

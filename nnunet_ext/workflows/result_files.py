@@ -72,11 +72,13 @@ def near_heart(
     scan: Scan, segmentation: Segmentation, copy: Path | None = None
 ) -> tuple[Series, str]:
     """What measures need of the image, and its fingerprint. One pass also writes a ``copy``."""
-    box, total, kept = surroundings(segmentation), hashlib.sha256(), []
+    box, total = surroundings(segmentation), hashlib.sha256()
+    kept: list[np.ndarray] = []
 
     def frames() -> Iterator[np.ndarray]:
         for volume in _fingerprinted(scan, total):
-            kept.append(volume[box].copy())
+            if scan.held_pixels is None:
+                kept.append(volume[box].copy())
             yield volume
 
     acquisition, volumes = scan.acquisition, frames()
@@ -91,7 +93,8 @@ def near_heart(
         )
     for _ in volumes:
         pass
-    return Series(np.stack(kept), scan.grid.cropped(box), acquisition), total.hexdigest()
+    pixels = np.stack(kept) if scan.held_pixels is None else scan.held_pixels[:, *box]
+    return Series(pixels, scan.grid.cropped(box), acquisition), total.hexdigest()
 
 
 def write_long_axes(folder: Path, views: Sequence[Scan], segmentation: Segmentation) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from nnunet_ext.imaging.labels import RV
 from nnunet_ext.measures.checks.reading import Case, Reading
+from nnunet_ext.measures.sections import in_runs
 from nnunet_ext.measures.volumes import MIN_RATE_FRAMES
 
 USUAL_SLICE_MM = 10.0
@@ -31,6 +32,7 @@ def check_images(case: Case) -> Iterator[Reading]:
         yield from _round_the_cycle(pixels, near & (thick | (np.arange(len(near)) % 4 == 0)))
 
 
+@in_runs
 def _coarse(pixels: np.ndarray) -> np.ndarray:
     """``(frame, z, block)`` means, less each image's own and scaled to a length of 1."""
     for axis in (2, 3):
@@ -91,7 +93,7 @@ def _along_the_stack(
 def _round_the_cycle(pixels: np.ndarray, near: np.ndarray) -> Iterator[Reading]:
     if not near.any():
         return
-    blocks, unlike = _coarse(pixels[:, near]), np.zeros(pixels.shape[:2])
+    blocks, unlike = _coarse(pixels)[:, near], np.zeros(pixels.shape[:2])
     alike = (blocks * np.roll(blocks, 1, axis=0)).sum(axis=-1)
     usual = np.median(alike, axis=0)
     best = np.maximum(alike, np.roll(alike, -1, axis=0))

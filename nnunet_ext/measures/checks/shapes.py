@@ -10,7 +10,7 @@ from nnunet_ext.imaging.geometry import bounding_box
 from nnunet_ext.imaging.labels import LV, MYO, RV
 from nnunet_ext.measures.anatomy import OPEN_RING_SHARE, Kind
 from nnunet_ext.measures.checks.reading import NAMES, Case, Reading
-from nnunet_ext.measures.sections import grown, per_image
+from nnunet_ext.measures.sections import grown, in_runs, per_image
 
 OPEN_END_MM = 11.0
 SPECK_SHARE = 0.1  # of the RV's widest section; a larger piece may be the outflow tract
@@ -37,6 +37,7 @@ def _parts(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return parts, sizes, np.searchsorted(last, np.arange(1, count + 1))
 
 
+@in_runs
 def _strays(masks: np.ndarray, *, below: float = np.inf) -> np.ndarray:
     """Per ``(frame, z)``, the pixels apart from the image's largest part."""
     total = np.zeros(masks.shape[:2])
@@ -50,6 +51,7 @@ def _strays(masks: np.ndarray, *, below: float = np.inf) -> np.ndarray:
     return total
 
 
+@in_runs
 def _holes(masks: np.ndarray, empty: np.ndarray) -> np.ndarray:
     """Per ``(frame, z)``, the ``empty`` pixels that the masks enclose."""
     total = np.zeros(masks.shape[:2])
