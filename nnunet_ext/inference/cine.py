@@ -13,7 +13,7 @@ from nnunet_ext.imaging.series import Series
 from nnunet_ext.inference import regions
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.regions import Box, Prediction
-from nnunet_ext.networks.preparation import Preparation, intensity_range
+from nnunet_ext.networks.preparation import PLANS_KEY, Preparation, intensity_range
 
 MARGIN_MM = 15.0
 SCOUT_SLICES = 12
@@ -55,7 +55,7 @@ def segment_cine(
             advance(group.shape[1] / shape[0])
         labels, unsure = (np.concatenate(each, axis=1) for each in zip(*parts, strict=True))
         found = [
-            regions.cleaned(model, *each, (slice(None), *filled), series.grid)
+            regions.cleaned(model, *each, (slice(0, shape[0]), *filled), series.grid)
             for each in zip(model.label_values[labels], unsure, strict=True)
         ]
         used = np.any([each.labels[:, *filled].any(axis=0) for each in found], axis=0)
@@ -94,7 +94,8 @@ def _scout(model: Model, series: Series, prepared: Callable[[np.ndarray], Tensor
 def _network_box(model: Model, heart: Box, margin: list[int], size: tuple[int, ...]) -> Box:
     multiple = model.networks[0].size_multiple
     # Less than a training patch gives too little context; much more only costs time.
-    smallest = [min(length, 128) for length in model.configuration["patch_size"]]
+    patch = model.configuration[PLANS_KEY].get("training_patch")
+    smallest = [min(patch or length, 128) for length in model.configuration["patch_size"]]
     box = regions.widened(heart, margin, smallest, size)
     rounded = [-(-(part.stop - part.start) // multiple) * multiple for part in box]
     return regions.widened(box, [0, 0], rounded, size)

@@ -131,10 +131,11 @@ def load_model(
                 networks.append(network.to(where).to(memory_format=layout))
         except (KeyError, TypeError) as error:
             raise InputError(f"the plans or the checkpoint are incomplete ({error}).") from None
-        axes = tuple(checkpoint.get("inference_allowed_mirroring_axes") or ())
+        configuration = folder.configuration(name)
+        planned = configuration.get(PLANS_KEY, {}).get("mirror_axes")
+        axes = tuple(planned or checkpoint.get("inference_allowed_mirroring_axes") or ())
         stored = LabelMap.from_dataset(folder.dataset)
         values, label_set = stored.table[: _classes(folder)], stored.label_set
-        configuration = folder.configuration(name)
         return Model(folder, configuration, networks, where, axes, tta, values, label_set, weights)
 
 

@@ -12,16 +12,13 @@ from nnunet_ext.inference.threads import side_by_side
 from nnunet_ext.motion.flow import optical_flow
 from nnunet_ext.motion.warping import smooth, warp
 from nnunet_ext.networks.context import windows
-from nnunet_ext.networks.context_net import Reading
+from nnunet_ext.networks.context_net import MIRRORS, Reading, Signs
 
 T = TypeVar("T")
-Signs = tuple[int, int, int]  # along z, y and x
 Frame = tuple[Tensor, Reading]  # its images, and the answers for them
 
 NEIGHBOUR_WEIGHT = 0.5  # of each neighbouring frame, where it matches perfectly
 MATCH = 0.08  # the difference in intensity at which a warped frame stops counting
-MIRRORS: tuple[Signs, ...] = ((1, 1, 1), (-1, 1, -1), (1, -1, -1), (-1, -1, 1))
-_REVERSED = [0, 1, 2, 6, 5, 4, 3]
 
 
 @torch.inference_mode()
@@ -31,28 +28,8 @@ def read_windows(model: Model, images: Tensor, mirrors: Sequence[Signs] = MIRROR
     parts = []
     for few in images.split(count):
         with torch.autocast(model.device.type, enabled=model.device.type == "cuda"):
-            passes = [
-                _mirrored(network.read, few, signs)
-                for network in model.networks
-                for signs in mirrors
-            ]
-        parts.append(_mean(passes))
+            parts.append(Reading.mean([net.read_mirrored(few, mirrors) for net in model.networks]))
     return parts[0] if len(parts) == 1 else Reading(*map(torch.cat, zip(*parts, strict=True)))
-
-
-def _mean(passes: list[Reading]) -> Reading:
-    if len(passes) == 1:
-        return passes[0]
-    return Reading(*(sum(each[1:], each[0]) / len(passes) for each in zip(*passes, strict=True)))
-
-
-def _mirrored(read: Callable[[Tensor], Reading], images: Tensor, signs: Signs) -> Reading:
-    if min(signs) > 0:
-        return read(images)
-    z, *in_plane = signs
-    axes = [axis for axis, sign in enumerate(in_plane, start=2) if sign < 0]
-    shapes, presence = read((images if z > 0 else images[:, _REVERSED]).flip(axes))
-    return Reading(shapes.flip(axes), presence)
 
 
 def read_frames(

@@ -108,12 +108,6 @@ def decide(logits: Tensor) -> tuple[np.ndarray, np.ndarray]:
     return classes.cpu().numpy(), (best - second < UNSURE_MARGIN).cpu().numpy()
 
 
-def scaled(pixels: Tensor, limits: tuple[float, float]) -> Tensor:
-    """From 0 to 1, in place."""
-    low, high = limits
-    return pixels.sub_(low).div_(max(high - low, 1e-30)).clamp_(0, 1)
-
-
 def count(labels: np.ndarray, label_set: LabelSet) -> np.ndarray:
     """Voxels per ``(slice, value - 1)``."""
     return np.array(
@@ -149,6 +143,7 @@ def cleaned(model: Model, raw: np.ndarray, unsure: np.ndarray, box: Box, grid: G
     keep_heart(model, order.apply(labels), thick_slices=grid.is_stack)
     inside = labels > 0
     share = np.count_nonzero(unsure & inside) / max(int(inside.sum()), 1)
-    whole, before = (pasted(each, box, grid.shape) for each in (labels, raw))
-    changes = changes_ml(order.apply(before), order.apply(whole), model.label_set, grid.voxel_ml)
-    return Prediction(whole, Doubt(share, *changes))
+    z = reordered(box, grid.shape, order)[0].indices(slices := grid.shape[order.axes[0]])
+    changes = changes_ml(order.apply(raw), order.apply(labels), model.label_set, grid.voxel_ml)
+    padded = (np.pad(each, ((0, 0), (z[0], slices - z[1]), (0, 0))) for each in changes)
+    return Prediction(pasted(labels, box, grid.shape), Doubt(share, *padded))

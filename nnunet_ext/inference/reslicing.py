@@ -4,15 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from nnunet_ext.imaging.geometry import Grid
-from nnunet_ext.inference import regions
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.on_device import sampler
 from nnunet_ext.networks.context import NEIGHBOURS
-from nnunet_ext.networks.preparation import PLANS_KEY, intensity_range
+from nnunet_ext.networks.preparation import PLANS_KEY, intensity_range, scaled
 
 
 @dataclass(frozen=True)
@@ -56,8 +54,7 @@ class Slab:
         sample = sampler(native.cropped(box), fine, self.model.device)
 
         def cut(volume: np.ndarray) -> Tensor:
-            pixels = volume[box].astype(np.float32, order="C")
-            scaled = regions.scaled(torch.as_tensor(pixels, device=self.model.device), limits)
-            return sample(scaled[None])[0].unflatten(0, (slices, samples)).mean(dim=1)
+            pixels = scaled(volume[box], limits, self.model.device)
+            return sample(pixels[None])[0].unflatten(0, (slices, samples)).mean(dim=1)
 
         return cut

@@ -19,7 +19,7 @@ from nnunet_ext.inference.regions import Box, Prediction
 from nnunet_ext.inference.settling import Sketch, settle
 from nnunet_ext.networks.context import key_frames, neighbour_step, windows
 from nnunet_ext.networks.context_net import Reading
-from nnunet_ext.networks.preparation import PLANS_KEY, intensity_range
+from nnunet_ext.networks.preparation import PLANS_KEY, intensity_range, scaled
 
 MARGIN_PIXELS, SMALLEST_PIXELS = 12, 112
 SCOUTS = ((4, 1.3), (12, 1.0))  # slices and pixel size of a first look, and of one if that fails
@@ -82,10 +82,9 @@ class View:
 
     def stack(self, frame: int) -> Tensor:
         used = [bounding_box(np.any(matrix, axis=0))[0] for matrix in self.to_network]
-        pixels = self.series.pixels[frame][:, *used].astype(np.float32, order="C")
-        scaled = regions.scaled(torch.as_tensor(pixels, device=self.model.device), self.limits)
+        pixels = scaled(self.series.pixels[frame][:, *used], self.limits, self.model.device)
         matrices = [matrix[:, part] for matrix, part in zip(self.to_network, used, strict=True)]
-        return along_axes(scaled, matrices).clamp_(0, 1)
+        return along_axes(pixels, matrices).clamp_(0, 1)
 
     def sketch(self, reading: Reading) -> Sketch:
         """On the series' pixels within the box."""

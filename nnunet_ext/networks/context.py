@@ -10,6 +10,7 @@ from torch import Tensor
 NEIGHBOURS = (-2, -1, 1, 2)
 """A window's channels are the image, its slice in the two key frames, and these neighbours."""
 
+UPSIDE_DOWN = [0, 1, 2, 6, 5, 4, 3]  # those channels, were the stack in the other order
 THUMBNAIL_PIXELS, MOST_FRAMES = 48, 50
 
 

@@ -15,11 +15,15 @@ from torch import Tensor, nn
 
 from nnunet_ext.motion.warping import smooth
 from nnunet_ext.networks.blocks import NEVER_LOGIT, Block, UpBlock
+from nnunet_ext.networks.context import UPSIDE_DOWN
 
 HEADS = 16  # spare outputs let the bundled weights start training on other structures
 JUDGED_STAGE, JUDGE_WIDTH = 3, 64
 VETO_PER_LOGIT = 20.0
 WALL_RING = (0.07, 0.22)  # of the blurred pool: two to three pixels outside it
+
+Signs = tuple[int, int, int]  # along z, y and x
+MIRRORS: tuple[Signs, ...] = ((1, 1, 1), (-1, 1, -1), (1, -1, -1), (-1, -1, 1))
 
 
 class Reading(NamedTuple):
@@ -27,6 +31,12 @@ class Reading(NamedTuple):
 
     shapes: Tensor  # (slice, class, y, x): logits, supposing that every group is present
     presence: Tensor  # (slice, group): logits
+
+    @staticmethod
+    def mean(passes: "Sequence[Reading]") -> "Reading":
+        if len(passes) == 1:
+            return passes[0]
+        return Reading(*(torch.stack(each).mean(dim=0) for each in zip(*passes, strict=True)))
 
 
 class ContextNet(nn.Module):
@@ -84,7 +94,18 @@ class ContextNet(nn.Module):
         self.to(memory_format=torch.channels_last)
 
     def forward(self, windows: Tensor) -> Tensor:
-        return self.vetoed(self.read(windows))
+        """For the stock command. Stills, and the two key frames of a cine, are mirrored."""
+        is_key = (windows[:, 1:3] == windows[:, :1]).flatten(2).all(dim=2).any()
+        return self.vetoed(self.read_mirrored(windows, MIRRORS if is_key else MIRRORS[:1]))
+
+    def read_mirrored(self, windows: Tensor, mirrors: Sequence[Signs]) -> Reading:
+        passes = []
+        for z, *in_plane in mirrors:
+            axes = [axis for axis, sign in enumerate(in_plane, start=2) if sign < 0]
+            seen = windows if z > 0 else windows[:, UPSIDE_DOWN]
+            shapes, presence = self.read(seen.flip(axes) if axes else seen)
+            passes.append(Reading(shapes.flip(axes) if axes else shapes, presence))
+        return Reading.mean(passes)
 
     def vetoed(self, reading: Reading) -> Tensor:
         """Logits in which a group that the slice lacks loses to the background."""

@@ -30,6 +30,15 @@ def intensity_range(pixels: np.ndarray, percentiles: Sequence[float]) -> tuple[f
     return (float(low), float(high)) if high > low else (float(pixels.min()), float(pixels.max()))
 
 
+def scaled(
+    pixels: np.ndarray, limits: tuple[float, float], device: torch.device | None, top: float = 1.0
+) -> Tensor:
+    """From 0 at the lower limit to ``top`` at the upper one."""
+    low, high = limits
+    tensor = torch.as_tensor(pixels.astype(np.float32, order="C"), device=device)
+    return tensor.sub_(low).mul_(top / max(high - low, 1e-30)).clamp_(0, top)
+
+
 @dataclass(frozen=True)
 class Preparation:
     """Clip and scale once per cine, then resample in plane unless ``spacing_mm`` is None."""
@@ -60,11 +69,7 @@ class Preparation:
         device: torch.device | None = None,
     ) -> Tensor:
         """``(n, y, x)`` images as ``(n, 1, *size)``, given the whole cine's intensity range."""
-        low, high = limits
-        tensor = torch.as_tensor(images.astype(np.float32, order="C"), device=device)[:, None]
-        tensor = (
-            tensor.sub_(low).mul_(self.intensity_max / (high - low)).clamp_(0, self.intensity_max)
-        )
+        tensor = scaled(images, limits, device, self.intensity_max)[:, None]
         return F.interpolate(tensor, tuple(size), mode="bicubic", antialias=True)
 
 

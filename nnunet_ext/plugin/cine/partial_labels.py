@@ -59,7 +59,11 @@ def _allowed(target: Tensor, classes: int) -> Tensor:
 
 def overlaps(probabilities: Tensor, target: Tensor) -> Tensor:
     """Intersection, predicted size and true size of each structure, where it was drawn."""
-    allowed = _allowed(target, probabilities.shape[1])
+    return overlaps_where(probabilities, _allowed(target, probabilities.shape[1]))
+
+
+def overlaps_where(probabilities: Tensor, allowed: Tensor) -> Tensor:
+    """The same from the classes that the labels leave possible, as ``(..., class)`` of 0 and 1."""
     truth, allowed = allowed[..., 1:] * (1 - allowed[..., :1]), allowed[..., 1:]
     predicted = probabilities.movedim(1, -1)[..., 1:] * (1 - allowed + truth)
     return torch.stack(

@@ -1,16 +1,20 @@
 """The cine trainers by name: three networks, each with the default, quick and paper recipes."""
 
 import math
+from copy import deepcopy
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
 from batchgenerators.dataloading.nondet_multi_threaded_augmenter import NonDetMultiThreadedAugmenter
 from nnunetv2.utilities.default_n_proc_DA import get_allowed_n_proc_DA
 
+from nnunet_ext.files import write_json
 from nnunet_ext.imaging.label_maps import LabelMap
 from nnunet_ext.jobs import ahead
 from nnunet_ext.networks.ofnet import DEEP_SUPERVISION_SCALES
+from nnunet_ext.networks.preparation import PLANS_KEY
 from nnunet_ext.plugin.base_trainer import ShortSchedule
 from nnunet_ext.plugin.cine.patch_loader import PatchLoader
 from nnunet_ext.plugin.cine.patches import Augmentation
@@ -18,6 +22,7 @@ from nnunet_ext.plugin.cine.training import CineTrainer
 
 PAPER_COPIES = 4  # rotated copies of each image in one pass
 PAPER_MOMENTUM, PAPER_DECAY_PER_EPOCH = 0.9, 0.95  # the paper gives neither
+TILE_MARGIN, TILE_MULTIPLE = 1.08, 32  # of the stock prediction, against the median image
 
 
 class _OwnPatches(CineTrainer):
@@ -60,6 +65,27 @@ class _Quick(ShortSchedule, _OwnPatches):
         "weight_decay": 0.05,
         "save_every": 1,
     }
+
+    def on_train_start(self) -> None:
+        """Store plans with which the stock command sees most images whole, and only once."""
+        super().on_train_start()
+        plans = deepcopy(self.plans_manager.plans)
+        planned, stored = (
+            self.configuration_manager,
+            plans["configurations"][self.configuration_name],
+        )
+        side = TILE_MARGIN * max(planned.median_image_size_in_voxels)
+        stored["patch_size"] = [
+            max(length, TILE_MULTIPLE * math.ceil(side / TILE_MULTIPLE))
+            for length in planned.patch_size
+        ]
+        stored[PLANS_KEY] = planned.configuration[PLANS_KEY] | {
+            "training_patch": max(planned.patch_size),
+            "mirror_axes": self.inference_allowed_mirroring_axes,  # for our own predict
+        }
+        self.inference_allowed_mirroring_axes = None
+        if self.local_rank == 0:
+            write_json(Path(self.output_folder_base, "plans.json"), plans)
 
 
 class _Paper(_OwnPatches):

@@ -5,20 +5,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nnunet_ext.networks.context_net import ContextNet, Reading
+from nnunet_ext.plugin.cine.partial_labels import overlaps_where
 from nnunet_ext.plugin.context.planes import COARSE, Batch
 
 PRESENCE_WEIGHT = 0.15
 NEAR_PIXELS = 5  # of the rough labels
 LEAST_PIXELS = 4
 NEAR_PLANES = (slice(1, 3), slice(4, 6))  # the key frames and the next slice on either side
-
-
-def overlaps(probabilities: Tensor, allowed: Tensor) -> Tensor:
-    """Intersection, predicted size and true size of each structure, where the labels say."""
-    truth = allowed & (allowed.sum(dim=1, keepdim=True) == 1)
-    predicted = probabilities * (truth | ~allowed)
-    parts = (predicted * truth, predicted, truth)
-    return torch.stack([part.sum(dim=(0, 2, 3)) for part in parts])[:, 1:]
 
 
 def context_loss(network: ContextNet, reading: Reading, batch: Batch) -> Tensor:
@@ -36,7 +29,7 @@ def context_loss(network: ContextNet, reading: Reading, batch: Batch) -> Tensor:
     absent = (possible == 0) | (batch.slice_allows.float() @ members.T == 0)
     logs = shapes.log_softmax(dim=1)
     loss = -logs.masked_fill(~allowed, -1e4).logsumexp(dim=1).mean()
-    both, predicted, truth = overlaps(logs.exp(), allowed)
+    both, predicted, truth = overlaps_where(logs.exp(), allowed.movedim(1, -1).float())
     loss = loss - ((2 * both + 1e-5) / (predicted + truth + 1e-5)).mean()
     errors = F.binary_cross_entropy_with_logits(presence, present.float(), reduction="none")
     return loss + PRESENCE_WEIGHT * (errors * (present | absent)).mean()

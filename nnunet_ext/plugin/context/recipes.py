@@ -13,9 +13,10 @@ from nnunet_ext.hardware import has_bfloat16
 from nnunet_ext.networks.context_net import ContextNet
 from nnunet_ext.networks.preparation import PLANS_KEY
 from nnunet_ext.plugin.base_trainer import ShortSchedule
+from nnunet_ext.plugin.cine.partial_labels import overlaps_where
 from nnunet_ext.plugin.cine.training import CineTrainer
 from nnunet_ext.plugin.context.bank import Bank, load_stacks
-from nnunet_ext.plugin.context.loss import context_loss, overlaps
+from nnunet_ext.plugin.context.loss import context_loss
 from nnunet_ext.plugin.context.planes import Batch, cut
 from nnunet_ext.plugin.context.preprocessor import folded_windows
 from nnunet_ext.plugin.context.scanners import vary
@@ -118,10 +119,11 @@ class nnUNetTrainerCineContext(ShortSchedule, CineTrainer):
     def validation_step(self, batch: Any) -> dict[str, Any]:
         patches = self._cut(self.validation_bank, 0)
         images = patches.images * patches.visible
-        loss = context_loss(self.network, self.network.read(images), patches)
-        logits = self.network(images)
+        reading = self.network.read(images)
+        loss, logits = context_loss(self.network, reading, patches), self.network.vetoed(reading)
         chosen = (logits == logits.amax(dim=1, keepdim=True)).float()
-        both, predicted, truth = overlaps(chosen, patches.allowed).cpu().numpy()
+        allowed = patches.allowed.movedim(1, -1).float()
+        both, predicted, truth = overlaps_where(chosen, allowed).cpu().numpy()
         hard = {"tp_hard": both, "fp_hard": predicted - both, "fn_hard": truth - both}
         return {"loss": loss.cpu().numpy(), **hard}
 
