@@ -16,6 +16,7 @@ from nnunet_ext.inference.model import read_checkpoint
 from nnunet_ext.inference.model_folder import CHECKPOINT
 
 CAUTION = [2.0, 8.0]  # see docs/model-card.md
+USUAL_SHADES = [0.76, 0.38]  # of the ACDC subjects trained on
 
 
 def main(model, dataset, name=CHECKPOINT):
@@ -30,6 +31,7 @@ def main(model, dataset, name=CHECKPOINT):
     torch.save(checkpoint, BUNDLED_MODEL / "fold_all" / CHECKPOINT)
     plans = read_json(Path(model, "plans.json"))
     plans["configurations"]["2d"]["architecture"]["arch_kwargs"]["caution"] = CAUTION
+    plans["configurations"]["2d"]["cine"]["usual_shades"] = USUAL_SHADES
     write_json(BUNDLED_MODEL / "plans.json", plans)
     shutil.copyfile(Path(model, "dataset.json"), BUNDLED_MODEL / "dataset.json")
     trained_on = [case.subject for case in read_cases(Path(dataset)) if case.fold is not None]

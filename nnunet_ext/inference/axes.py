@@ -3,6 +3,7 @@
 The network labels slices along a guessed axis, and the line through them is the next guess.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -18,6 +19,7 @@ from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.reading import read_windows
 from nnunet_ext.inference.reslicing import Slab
 from nnunet_ext.inference.settling import Sketch, settle
+from nnunet_ext.inference.shades import Shades
 from nnunet_ext.networks.context import windows
 from nnunet_ext.networks.preparation import PLANS_KEY
 
@@ -26,8 +28,10 @@ SHORT_AXIS_DEGREES = 20.0  # a stack this close to the heart's axis is read as i
 USUAL_DEGREES = 30.0  # and so is an oblique one this close to the usual axis, without a search
 SHEARED_DEGREES, AS_CLEAR = 40.0, 0.8  # or one this close, in which the LV shows nearly as clearly
 SETTLED_DEGREES, TURNS = 10.0, 3
-CONVINCING, BELIEVABLE = 4.0, 2.5  # in slices that clearly show a walled LV
+DRIFT = 0.93  # a turn must pay, since in a round ventricle the line wanders off without end
+CONVINCING, BELIEVABLE, CLEARER = 4.0, 2.5, 1.5  # in slices that clearly show a walled LV
 MARGIN_SLICES = 2.5
+COARSENESS = 1.25  # of a first look's pixels
 ADULT_VIEW_MM = 140.0  # the least that holds an adult's heart
 _OTHER_WAYS = [np.array(way) for way in product((1, 0, -1), repeat=3)][:13]
 
@@ -39,6 +43,7 @@ class Sighting:
     axes: np.ndarray  # those that it suggests
     points_mm: np.ndarray  # in the ventricles
     clarity: float
+    shades: Shades
 
 
 def needs_search(grid: Grid) -> bool:
@@ -70,6 +75,10 @@ def heart_to_reslice(
     model: Model, volume: np.ndarray, grid: Grid, axes: np.ndarray | None
 ) -> Sighting | None:
     """The heart in one phase, or None for a stack that is best read as it was acquired."""
+    if grid.is_stack and axes is None:  # most are short-axis stacks, and one look shows that
+        own = _Search(model, volume, grid).first_look(_normal(grid), 1)
+        if own and own.clarity >= BELIEVABLE and degrees_off(grid, own.axes) <= SETTLED_DEGREES:
+            return None
     heart = sight(model, volume, grid, None if axes is None else axes[0])
     if grid.is_stack:
         if heart is None or (degrees := degrees_off(grid, heart.axes)) <= SHORT_AXIS_DEGREES:
@@ -97,41 +106,59 @@ def sight(
     model: Model, volume: np.ndarray, grid: Grid, given: np.ndarray | None
 ) -> Sighting | None:
     """The heart in one phase. ``given`` is its long axis, where that is known."""
-    whole = grid.cropped(bounding_box(volume != 0)).corners_mm()
-
-    def first_look(direction: np.ndarray, every: int) -> Sighting | None:
-        slab = Slab.round(model, axes_along(direction), whole, 0, 1)
-        return _look(slab, volume, grid, every)
-
-    def refined(seen: Sighting | None) -> Sighting | None:
-        margin_mm = MARGIN_SLICES * model.configuration[PLANS_KEY]["neighbour_mm"]
-        for _ in range(TURNS):
-            if seen is None:
-                break
-            z = seen.axes[0] if given is None else given
-            slab = Slab.round(model, axes_along(z), seen.points_mm, margin_mm, 1)
-            seen = _look(slab, volume, grid, 1)
-            # A smaller lean is as likely to come from a bent ventricle, and would drift.
-            if seen and (given is not None or _degrees(z, seen.axes[0]) < SETTLED_DEGREES):
-                return replace(seen, axes=axes_along(z * np.sign(z @ seen.axes[0]), seen.axes[2]))
-        return seen
-
-    def clearest(*seen: Sighting | None) -> list[Sighting]:
-        return sorted(filter(None, seen), key=lambda each: -each.clarity)
-
+    search = _Search(model, volume, grid)
     if given is not None:
-        return refined(first_look(given, 2))
+        return search.refined(search.first_look(given, 2), given)
     guesses = [_normal(grid)] * grid.is_stack + [TYPICAL_AXES[0]]
-    found = clearest(*map(refined, clearest(*(first_look(each, 2) for each in guesses))))
+    found = _clearest(map(search.refined, _clearest(search.first_look(z, 2) for z in guesses)))
     if not found or found[0].clarity < CONVINCING:
-        others = clearest(*(first_look(way / np.linalg.norm(way), 3) for way in _OTHER_WAYS))
-        least = found[0].clarity / AS_CLEAR if found else 0  # most hearts do lie the usual way
-        found = [s for s in clearest(*map(refined, others[:2])) if s.clarity > least] or found
+        others = _clearest(search.first_look(way / np.linalg.norm(way), 3) for way in _OTHER_WAYS)
+        usual = found[0].clarity if found else 0
+        least = usual + CLEARER * (usual >= BELIEVABLE)  # most hearts do lie the usual way
+        found = [
+            s for s in _clearest(map(search.refined, others[:2])) if s.clarity > least
+        ] or found
     return found[0] if found and found[0].clarity >= BELIEVABLE else None
 
 
-def _look(slab: Slab, volume: np.ndarray, native: Grid, every: int) -> Sighting | None:
-    model, stack = slab.model, slab.cutter(native, volume)(volume)
+def _clearest(seen: Iterable[Sighting | None]) -> list[Sighting]:
+    return sorted(filter(None, seen), key=lambda each: -each.clarity)
+
+
+class _Search:
+    def __init__(self, model: Model, volume: np.ndarray, grid: Grid) -> None:
+        self.model, self.volume, self.grid = model, volume, grid
+        self.whole = grid.cropped(bounding_box(volume != 0)).corners_mm()
+        few = volume[::2, ::2, ::2]
+        self.shades = Shades.of(model, few[few != 0][None] if few.any() else volume)
+
+    def first_look(self, direction: np.ndarray, every: int) -> Sighting | None:
+        """At every few slices of the whole scan."""
+        slab = Slab.round(self.model, axes_along(direction), self.whole, 0, 1, COARSENESS)
+        return _look(slab, self.volume, self.grid, self.shades, every)
+
+    def refined(self, seen: Sighting | None, given: np.ndarray | None = None) -> Sighting | None:
+        """The best of a few looks at the heart alone, each along the line that the last found."""
+        margin_mm = MARGIN_SLICES * self.model.configuration[PLANS_KEY]["neighbour_mm"]
+        tried: list[tuple[float, Sighting]] = []
+        while seen and len(tried) < TURNS:
+            z = seen.axes[0] if given is None else given
+            slab = Slab.round(self.model, axes_along(z), seen.points_mm, margin_mm, 1)
+            if (seen := _look(slab, self.volume, self.grid, seen.shades, 1)) is None:
+                break
+            lean = _degrees(z, seen.axes[0])
+            own = replace(seen, axes=axes_along(z * np.sign(z @ seen.axes[0]), seen.axes[2]))
+            tried.append((seen.clarity * DRIFT ** len(tried) * np.cos(np.radians(lean)) ** 4, own))
+            # A smaller lean is as likely to come from a bent ventricle.
+            if given is not None or lean < SETTLED_DEGREES:
+                break
+        return max(tried, key=lambda each: each[0])[1] if tried else None
+
+
+def _look(
+    slab: Slab, volume: np.ndarray, native: Grid, shades: Shades, every: int
+) -> Sighting | None:
+    model, stack = slab.model, slab.cutter(native, shades)(volume)
     rows = stack[slab.inner].flatten(1).any(dim=1).nonzero()[::every, 0].cpu().numpy()
     if not len(rows):
         return None
@@ -157,7 +184,8 @@ def _look(slab: Slab, volume: np.ndarray, native: Grid, every: int) -> Sighting 
     to_base = _centre_line(labels, rows, weights) @ slab.grid.steps_mm * (1 if widens else -1)
     left, right = points(labels == LV), points(labels == RV)
     axes = axes_along(to_base, left.mean(axis=0) - right.mean(axis=0) if len(right) else None)
-    return Sighting(axes, points(labels > 0)[::7], every * float(clear.sum()))
+    shades = shades.fitted(model, images[:, 0], labels)
+    return Sighting(axes, points(labels > 0)[::7], every * float(clear.sum()), shades)
 
 
 def _centre_line(labels: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:

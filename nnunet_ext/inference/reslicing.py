@@ -9,8 +9,9 @@ from torch import Tensor
 from nnunet_ext.imaging.geometry import Grid
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.on_device import sampler
+from nnunet_ext.inference.shades import Shades
 from nnunet_ext.networks.context import NEIGHBOURS
-from nnunet_ext.networks.preparation import PLANS_KEY, intensity_range, scaled
+from nnunet_ext.networks.preparation import PLANS_KEY
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,18 @@ class Slab:
 
     @classmethod
     def round(
-        cls, model: Model, axes: np.ndarray, points_mm: np.ndarray, margin_mm: float, step: int
+        cls,
+        model: Model,
+        axes: np.ndarray,
+        points_mm: np.ndarray,
+        margin_mm: float,
+        step: int,
+        coarseness: float = 1.0,
     ) -> "Slab":
         """The slab that holds ``(n, 3)`` points."""
         planned = model.configuration
         spacing_mm = np.array([planned[PLANS_KEY]["neighbour_mm"] / step, *planned["spacing"]])
+        spacing_mm[1:] *= coarseness
         along = points_mm @ axes.T
         multiple = np.array([1, *[model.networks[0].size_multiple] * 2])
         shape = np.ceil((np.ptp(along, axis=0) + 2 * margin_mm) / spacing_mm / multiple) * multiple
@@ -40,12 +48,8 @@ class Slab:
         reach = self.step * max(NEIGHBOURS)
         return slice(reach, reach + self.grid.shape[0])
 
-    def cutter(self, native: Grid, first: np.ndarray) -> Callable[[np.ndarray], Tensor]:
-        """What cuts it from each phase, with its neighbours. ``first`` sets the intensities."""
-        box = native.box_round(self.grid.corners_mm())
-        percentiles = self.model.configuration[PLANS_KEY]["clip_percentiles"]
-        signal = first[box][first[box] != 0]
-        limits = intensity_range(signal[None] if signal.size else first, percentiles)
+    def cutter(self, native: Grid, shades: Shades) -> Callable[[np.ndarray], Tensor]:
+        """What cuts it from each phase, with its neighbours."""
         slices, samples = self.inner.stop + self.inner.start, 1 + (self.step > 1)
         steps = self.grid.steps_mm / np.array([[samples], [1], [1]])
         centre = self.grid.corners_mm().mean(axis=0)
@@ -54,7 +58,7 @@ class Slab:
         sample = sampler(native.cropped(box), fine, self.model.device)
 
         def cut(volume: np.ndarray) -> Tensor:
-            pixels = scaled(volume[box], limits, self.model.device)
+            pixels = shades.apply(volume[box], self.model.device)
             return sample(pixels[None])[0].unflatten(0, (slices, samples)).mean(dim=1)
 
         return cut

@@ -57,7 +57,7 @@ def _frames(
     if model.finds_axes and needs_search(scan.grid):
         first = next(scan.images())
         if heart := heart_to_reslice(model, first, scan.grid, axes):
-            yield from segment_whole_heart(model, scan, first, heart, advance)
+            yield from segment_whole_heart(model, scan, heart, advance)
             return
     if model.is_ofnet or model.sees_context:
         back = scan.grid.standard_order().inverse()

@@ -17,9 +17,10 @@ from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.reading import read_frames, read_windows
 from nnunet_ext.inference.regions import Box, Prediction
 from nnunet_ext.inference.settling import Sketch, settle
+from nnunet_ext.inference.shades import Shades
 from nnunet_ext.networks.context import key_frames, neighbour_step, windows
 from nnunet_ext.networks.context_net import Reading
-from nnunet_ext.networks.preparation import PLANS_KEY, intensity_range, scaled
+from nnunet_ext.networks.preparation import PLANS_KEY
 
 MARGIN_PIXELS, SMALLEST_PIXELS = 12, 112
 SCOUTS = ((4, 1.3), (12, 1.0))  # slices and pixel size of a first look, and of one if that fails
@@ -33,6 +34,7 @@ class View:
     series: Series
     centre: np.ndarray  # y and x, in the series' pixels
     wanted: np.ndarray  # the size, in the network's
+    shades: Shades
     coarseness: float = 1.0  # of those pixels, against the plans'
 
     @cached_property
@@ -74,15 +76,9 @@ class View:
             )
         ]
 
-    @cached_property
-    def limits(self) -> tuple[float, float]:
-        """From this box alone, so that what else the scan shows changes nothing."""
-        percentiles = self.model.configuration[PLANS_KEY]["clip_percentiles"]
-        return intensity_range(self.pixels, percentiles)
-
     def stack(self, frame: int) -> Tensor:
         used = [bounding_box(np.any(matrix, axis=0))[0] for matrix in self.to_network]
-        pixels = scaled(self.series.pixels[frame][:, *used], self.limits, self.model.device)
+        pixels = self.shades.apply(self.series.pixels[frame][:, *used], self.model.device)
         matrices = [matrix[:, part] for matrix, part in zip(self.to_network, used, strict=True)]
         return along_axes(pixels, matrices).clamp_(0, 1)
 
@@ -95,7 +91,8 @@ class View:
     def round(self, low: np.ndarray, high: np.ndarray, margins: int = 1) -> "View":
         """The view round what lies between two corners, in the series' pixels."""
         wanted = (high - low) * self.coarseness / self.ratios + 2 * margins * MARGIN_PIXELS
-        return View(self.model, self.series, (low + high - 1) / 2, wanted.clip(SMALLEST_PIXELS))
+        wanted = wanted.clip(SMALLEST_PIXELS)
+        return replace(self, centre=(low + high - 1) / 2, wanted=wanted, coarseness=1.0)
 
 
 def _corners(box: Box) -> np.ndarray:
@@ -138,7 +135,8 @@ def _scout(model: Model, series: Series, step: int, slices: int, coarseness: flo
     """A first look at whole images, of a few slices in the frame with the most blood."""
     signal = np.any(series.pixels[0], axis=0)
     low, high = _corners(bounding_box(signal))
-    whole = View(model, series, (low + high - 1) / 2, high - low, coarseness)
+    shades = Shades.of(model, series.pixels)
+    whole = View(model, series, (low + high - 1) / 2, high - low, shades, coarseness)
     whole = replace(whole, wanted=(high - low) / whole.ratios)
     frames = key_frames(whole.pixels)
     stacks = {frame: whole.stack(frame) for frame in set(frames)}
@@ -149,4 +147,7 @@ def _scout(model: Model, series: Series, step: int, slices: int, coarseness: flo
     classes, _ = regions.decide(model.networks[0].vetoed(reading).transpose(0, 1))
     if (heart := regions.find_all(model, classes)) is None:
         return None
-    return whole.round(*whole.centre + 0.5 + (_corners(heart[1:]) - whole.size / 2) * whole.ratios)
+    fitted = shades.fitted(model, brighter[chosen.tolist()], model.label_values[classes])
+    return replace(whole, shades=fitted).round(
+        *whole.centre + 0.5 + (_corners(heart[1:]) - whole.size / 2) * whole.ratios
+    )

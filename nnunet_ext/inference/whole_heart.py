@@ -29,14 +29,14 @@ FADE_LOGITS = 2.0  # over which a ventricle's end slice comes in, so that it mov
 
 
 def segment_whole_heart(
-    model: Model, scan: Scan, first: np.ndarray, heart: Sighting, advance: Callable[[float], None]
+    model: Model, scan: Scan, heart: Sighting, advance: Callable[[float], None]
 ) -> Iterator[Prediction]:
-    """Labels on the scan's grid for each phase, of which ``first`` shows ``heart``."""
+    """Labels on the scan's grid for each phase, of which the first showed ``heart``."""
     margin_mm = MARGIN_PIXELS * model.configuration["spacing"][0]
     stills = scan.acquisition.stills or scan.frames < MIN_CINE_FRAMES
     while True:
         slab = Slab.round(model, heart.axes, heart.points_mm, margin_mm, STEP)
-        cut = slab.cutter(scan.grid, first)
+        cut = slab.cutter(scan.grid, heart.shades)
         stacks = torch.stack([cut(volume).half().cpu() for volume in ahead(scan.images())])
         keys = key_frames(stacks[:, slab.inner].numpy())
         sketches = []
