@@ -79,8 +79,8 @@ def has_bfloat16(device: "torch.device") -> bool:
 
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)  # which older versions lack
-    return bool(capabilities().get("avx512_bf16"))
+    can_tell = hasattr(torch.cpu, "get_capabilities")  # older versions cannot
+    return can_tell and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def batch_voxels(device: "torch.device") -> int:

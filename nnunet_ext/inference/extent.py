@@ -5,7 +5,7 @@ from scipy import ndimage, special
 
 TEMPERATURE = 2.0  # the network is surer of its training subjects than it should be of others
 SURE_IN, SURE_OUT = 3.0, -2.5  # so one spoiled slice does not cut off what lies beyond it
-BEAT_SHARE = 0.05  # the sigma of the smoothing over time
+BEAT_SHARE = 0.06  # the sigma of the smoothing over time
 RAMP = 1.0  # the tempered logit beyond which an end slice counts wholly, or not at all
 SLIVER = 0.15  # a smaller share of a slice is neither drawn nor cut off
 TIP = 0.35  # of the widest section: a narrower slice is never divided

@@ -59,6 +59,11 @@ def test_the_bundled_model(gpu, cine, cli, tmp_path):
     assert_same_labels(gpu, cli, tmp_path, "predict", "-i", tmp_path / "a.nii")
 
 
+def test_the_bundled_model_on_a_whole_heart(gpu, isotropic, cli, tmp_path):
+    write_series(tmp_path / "a.nii", replace(isotropic[0], pixels=isotropic[0].pixels[:1]))
+    assert_same_labels(gpu, cli, tmp_path, "predict", "-i", tmp_path / "a.nii", least=0.97)
+
+
 @pytest.mark.parametrize("patch", [[48, 48], [32, 32, 32]], ids=["2d", "3d"])
 def test_stock_models_in_tiles_and_along_the_hearts_axes(gpu, patch, isotropic, cli, tmp_path):
     names = ["background", "myo", "rv", "lv"]

@@ -1,3 +1,5 @@
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 import torch
@@ -6,7 +8,7 @@ from nnunet_ext.networks.context_net import ContextNet, Reading
 from nnunet_ext.plugin.context.bank import FINENESS, SIDE, Bank, Stacks
 from nnunet_ext.plugin.context.between import frames_between
 from nnunet_ext.plugin.context.loss import context_loss
-from nnunet_ext.plugin.context.planes import cut
+from nnunet_ext.plugin.context.planes import Batch, cut
 from nnunet_ext.plugin.context.scanners import vary
 
 RADIUS = torch.hypot(*torch.meshgrid([torch.arange(SIDE) - (SIDE - 1) / 2] * 2, indexing="ij"))
@@ -73,3 +75,15 @@ def test_a_tidy_contour_past_the_valve_plane_is_the_decisions_fault_and_not_the_
     empty = loss_of(batch, 0 * contour, [-30, -30])
     assert loss_of(batch, contour, [-30, -30]) == pytest.approx(float(empty), abs=1e-3)
     assert loss_of(batch, contour, [30, -30]) > empty + 1
+
+
+def test_a_tilted_plane_that_grazes_the_ventricle_is_judged_by_its_middle():
+    torch.manual_seed(0)
+    bank = bank_of([20, 20, 20, 0, 0, 0], 4)
+    bank.weights[:] = torch.tensor([0, 0, 0, 0, 1, 0])
+    batch = cut(bank, 96, 64, 1)
+    grazing = batch.allowed[:, 2].flatten(1).sum(dim=1) > 20
+    assert grazing.any() and not batch.slice_allows[:, 1:].any()
+    few = Batch(*(part[grazing] for part in astuple(batch)))
+    classes = few.allowed.byte().argmax(dim=1)
+    assert loss_of(few, classes, [30, -30]) > loss_of(few, classes, [-30, -30]) + 1
