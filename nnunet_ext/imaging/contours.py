@@ -6,7 +6,8 @@ from scipy import ndimage
 from nnunet_ext.imaging.geometry import bounding_box
 from nnunet_ext.imaging.labels import BACKGROUND, LV, MYO, RV, LabelSet
 
-SECOND_PIECE = 0.3  # of the largest: at the base, the RV's inflow and outflow lie apart
+# At the base, the RV's inflow and outflow lie apart.
+SECOND_PIECE, SECOND_OF_WIDEST = 0.3, 0.18  # of the slice's largest, and of the widest section
 _SIDES = np.zeros((3, 3, 3), bool)
 _SIDES[1] = ndimage.generate_binary_structure(2, 1)
 _CORNERS = _SIDES.any(axis=(1, 2), keepdims=True) & np.ones((3, 3), bool)
@@ -26,20 +27,23 @@ def tidy_contours(labels: np.ndarray, label_set: LabelSet) -> np.ndarray:
         _join_wall(heart)
     for structure in label_set:
         if structure.one_piece and structure.value > MYO:
-            heart[_specks(heart == structure.value, SECOND_PIECE)] = BACKGROUND
+            mask = heart == structure.value
+            least = SECOND_OF_WIDEST * np.count_nonzero(mask, axis=(1, 2)).max()
+            heart[_specks(mask, SECOND_PIECE, least)] = BACKGROUND
             heart[_holes(heart == structure.value) & (heart == BACKGROUND)] = structure.value
     return labels
 
 
-def _specks(mask: np.ndarray, share: float) -> np.ndarray:
-    """The pieces that are smaller than ``share`` of the largest in their slice."""
+def _specks(mask: np.ndarray, share: float, least: float = 0) -> np.ndarray:
+    """Beside a slice's largest piece, those under ``share`` of it or under ``least`` pixels."""
     parts, count = ndimage.label(mask, _CORNERS)
     if count == np.count_nonzero(mask.any(axis=(1, 2))):
         return np.zeros_like(mask)
     sizes = np.bincount(parts.ravel())
     sizes[0] = 0
     size = sizes[parts]
-    return mask & (size < share * size.max(axis=(1, 2), keepdims=True))
+    largest = size.max(axis=(1, 2), keepdims=True)
+    return mask & (size < np.minimum(np.maximum(share * largest, least), largest))
 
 
 def _holes(mask: np.ndarray) -> np.ndarray:

@@ -15,6 +15,8 @@ from nnunet_ext.inference.regions import Prediction
 from nnunet_ext.measures.doubt import Doubt
 from nnunet_ext.networks.context_net import Reading
 
+NO_SHAPE_LOGIT = -4.0  # the most for a slice in which the network draws nothing
+
 
 @dataclass(frozen=True)
 class Sketch:
@@ -54,6 +56,8 @@ def settle(
     areas = np.array([each.areas for each in sketches])
     pools = np.stack([areas[..., g[np.isin(g, (LV, RV))] - 1].sum(axis=-1) for g in groups], -1)
     logits = np.array([each.presence for each in sketches])
+    drawn = np.stack([areas[..., values - 1].any(axis=-1) for values in groups], axis=-1)
+    logits = np.where(drawn, logits, logits.clip(max=NO_SHAPE_LOGIT))
     by_group = extent.presence(logits, pools, stills=stills, step=step)
     odds, counted = np.ones((2, *areas.shape))
     for group, values in enumerate(groups):
@@ -85,4 +89,6 @@ def _tidied(model: Model, sketch: Sketch, counted: np.ndarray) -> tuple[np.ndarr
     for z, index in np.argwhere((counted == 0) & (sketch.areas > 0)):
         raw[z][raw[z] == index + 1] = 0
     tidy = tidy_contours(raw.copy(), model.label_set)
-    return raw, regions.keep_heart(model, tidy, thick_slices=True)
+    kept = regions.keep_heart(model, tidy.copy(), thick_slices=True)
+    # An island that lay within the wall leaves a hole.
+    return raw, kept if np.array_equal(kept, tidy) else tidy_contours(kept, model.label_set)

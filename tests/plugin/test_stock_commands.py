@@ -21,7 +21,7 @@ from nnunet_ext.conversion.free_running import convert_free_running
 from nnunet_ext.errors import InputError
 from nnunet_ext.imaging.io.label_files import read_segmentation, write_segmentation
 from nnunet_ext.imaging.labels import RV
-from nnunet_ext.inference.model import read_checkpoint
+from nnunet_ext.inference.model import load_model, read_checkpoint
 from nnunet_ext.plugin.registry import RECIPES
 from nnunet_ext.workflows.phantom.cohorts import write_cohort
 
@@ -154,7 +154,6 @@ def test_stock_predict_takes_one_4d_file_and_never_invents_an_undrawn_structure(
         "OFNetSmallPlans",
         "-device",
         "cpu",
-        "--disable_tta",
     )
     command(
         "nnUNetv2_predict",
@@ -178,6 +177,11 @@ def test_stock_predict_takes_one_4d_file_and_never_invents_an_undrawn_structure(
     assert labels.shape == image.shape and labels.header.get_zooms() == image.header.get_zooms()
     np.testing.assert_array_equal(labels.affine, image.affine)
     assert RV not in labels.get_fdata()
+    loaded = load_model(model)
+    planned_for = loaded.configuration
+    assert min(planned_for["patch_size"]) >= max(planned_for["median_image_size_in_voxels"])
+    assert not read_checkpoint(loaded.folder.checkpoints[0])["inference_allowed_mirroring_axes"]
+    assert loaded.mirrors(frames=2) and not loaded.mirrors(frames=20)
     cli("analyze", source, "-o", tmp_path / "result", "-m", model).ok()
     assert json.loads((tmp_path / "result/metrics.json").read_text())["rv_edv_ml"] is None
 
