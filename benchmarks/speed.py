@@ -2,13 +2,14 @@
 
     python benchmarks/speed.py DATA WORK JOB...
 
-JOB is cine, analyze, whole_heart, volumes, full_size, propagation, training, cohort, start or
-growth; without one, all run. 'volumes' needs the model that 'experiments.py WORK free-running'
-trains. Run nothing else meanwhile.
+JOB is cine, stills, analyze, whole_heart, volumes, full_size, propagation, training, cohort,
+start or growth; without one, all run. 'volumes' needs the model that
+'experiments.py WORK free-running' trains. Run nothing else meanwhile.
 """
 
 import os
 import shutil
+import subprocess
 import sys
 import time
 from dataclasses import replace
@@ -25,7 +26,7 @@ from nnunet_ext.conversion.convert import convert
 from nnunet_ext.conversion.dataset import find_dataset
 from nnunet_ext.conversion.free_running import convert_free_running
 from nnunet_ext.evaluation.overlap import dice
-from nnunet_ext.files import remove, write_json
+from nnunet_ext.files import read_json, remove, write_json
 from nnunet_ext.hardware import choose_device
 from nnunet_ext.imaging.io.label_files import read_segmentation, write_segmentation
 from nnunet_ext.imaging.io.scans import read_series, write_series
@@ -37,38 +38,21 @@ from nnunet_ext.workflows.phantom.cohorts import key_slices_only, write_cohort
 
 DEVICE = choose_device().type
 STUDY = "sunnybrook/dicoms/SCD0000401.zip"  # kept out of the bundled model's training
+RELEASE = "8a04542"
+RESUMING = ("predict", "analyze", "cohort", "split", "reorient")  # would skip finished work
 STOCK_MODES = {"plain": ["--disable_tta"], "mirrored": []}
 
 
 def ours(*arguments, **options):
-    if arguments[0] in (
-        "predict",
-        "analyze",
-        "split",
-        "reorient",
-    ):  # which would skip finished work
+    if arguments[0] in RESUMING:
         remove(Path(arguments[arguments.index("-o") + 1]))
     return timed("nnunet-ext", *arguments, **options)
 
 
-def stock(source, output, model, fold, *options):
-    arguments = (
-        "-i",
-        source,
-        "-o",
-        output,
-        "-m",
-        model,
-        "-f",
-        fold,
-        "-device",
-        DEVICE,
-        "-npp",
-        1,
-        "-nps",
-        1,
-    )
-    return timed("nnUNetv2_predict_from_modelfolder", *arguments, *options)
+def stock(source, output, model, fold, *options, **settings):
+    remove(Path(output))
+    line = "-i", source, "-o", output, "-m", model, "-f", fold, "-device", DEVICE, *options
+    return timed("nnUNetv2_predict_from_modelfolder", *line, "-npp", 1, "-nps", 1, **settings)
 
 
 def mean_dice(found, truth, labels=(LV, MYO, RV)):
@@ -81,8 +65,38 @@ def sunnybrook(data):
     return find_dataset(802)
 
 
+def released(work):
+    """The variables with which a command runs 0.2.0's code, taken from the history."""
+    if not (folder := work / "released").exists():
+        line = ["git", "archive", "-o", work / "released.tar", RELEASE, "nnunet_ext"]
+        subprocess.run(line, cwd=Path(__file__).parents[1], check=True)
+        shutil.unpack_archive(work / "released.tar", folder)
+    return {"PYTHONPATH": str(folder)}
+
+
+def small_plans(data, work):
+    sunnybrook(data)
+    if not any(work.glob("nnUNet_preprocessed/Dataset802_*/OFNetSmallPlans.json")):
+        options = "-pl", "OFNetPlannerSmall", "-c", "2d", "-npfp", 1, "-np", 1
+        timed("nnUNetv2_plan_and_preprocess", "-d", 802, *options)
+
+
+def small_ofnet(data, work):
+    """The folder and the fold of the quick recipe, trained on the three other subjects."""
+    small_plans(data, work)
+    splits = read_json(sunnybrook(data) / "splits_final.json")
+    fold = next(n for n, split in enumerate(splits) if "SCD0000401" in split["val"])
+    trainer, plans = "nnUNetTrainerOFNet_quick", "OFNetSmallPlans"
+    folder = work / "nnUNet_results" / sunnybrook(data).name / f"{trainer}__{plans}__2d"
+    if not (folder / f"fold_{fold}/checkpoint_final.pth").exists():
+        timed("nnUNetv2_train", 802, "2d", fold, "-tr", trainer, "-p", plans, "-device", DEVICE)
+    return folder, fold
+
+
 def cine(data, work):
-    dataset = sunnybrook(data)
+    """The stock command with our models, beside 0.2.0's and beside our own predict."""
+    dataset, models = sunnybrook(data), {"bundled": (BUNDLED_MODEL, "all")}
+    models["small OF-net"] = small_ofnet(data, work)
     truth = read_segmentation(dataset / "labelsTr/SCD0000401.nii.gz").standard()
     ed = int(truth.drawn[..., MYO - 1].sum(axis=1).argmax())
     drawn = truth.drawn[ed, :, MYO - 1]
@@ -94,11 +108,24 @@ def cine(data, work):
         found = read_segmentation(work / folder / "a.nii.gz").standard().labels[ed]
         return mean_dice(found[drawn], truth.labels[ed, drawn], (LV, MYO))
 
-    mine = ours("predict", "-i", work / "cine", "-o", work / "ours")
-    peer = stock(work / "cine", work / "stock", BUNDLED_MODEL, "all")
-    report(
-        "predict, cine", mine, peer, note=f"Dice at ED {accuracy('ours')} and {accuracy('stock')}"
-    )
+    old = released(work)
+    weights = Path(old["PYTHONPATH"], "nnunet_ext/inference/bundled_model")
+    before = stock(work / "cine", work / "before", weights, "all", variables=old)
+    for name, (model, fold) in models.items():
+        mine = ours("predict", "-i", work / "cine", "-o", work / "ours", "-m", model)
+        peer = stock(work / "cine", work / "stock", model, fold)
+        note = f"Dice at ED {accuracy('stock')} and {accuracy('before')}"
+        report(f"stock, {name}, against 0.2.0's", peer, before, note=note)
+        report(f"predict, {name}, against stock", mine, peer, note=f"Dice {accuracy('ours')}")
+
+
+def stills(data, work):
+    remove(folder := work / "stills")
+    folder.mkdir()
+    for file in sorted(data.glob("acdc/training/*/*frame??.nii.gz"))[-100:]:
+        shutil.copyfile(file, folder / file.name)
+    line = "predict", "-i", folder, "-o", work / "ours"
+    report("predict, 100 frames, against 0.2.0", ours(*line), ours(*line, variables=released(work)))
 
 
 def default_2d_model(data, work):
@@ -153,11 +180,9 @@ def analyze(data, work):
         mine,
         stock(work / "frames", work / "default", model, 0),
     )
-    report(
-        "analyze against our predict",
-        mine,
-        ours("predict", "-i", data / STUDY, "-o", work / "ours"),
-    )
+    for study in (data / STUDY, data / "siemens/patient1.zip"):
+        line = "analyze", study, "-o", work / "analysis"
+        report(f"{study.name} against 0.2.0", ours(*line), ours(*line, variables=released(work)))
 
 
 def large_phantom(work, size, voxel_mm, **options):
@@ -272,21 +297,7 @@ def propagation(data, work):
 def training(data, work):
     from nnunetv2.run.run_training import get_trainer_from_args
 
-    sunnybrook(data)
-    if not any(work.glob("nnUNet_preprocessed/Dataset802_*/OFNetSmallPlans.json")):
-        timed(
-            "nnUNetv2_plan_and_preprocess",
-            "-d",
-            802,
-            "-pl",
-            "OFNetPlannerSmall",
-            "-c",
-            "2d",
-            "-npfp",
-            1,
-            "-np",
-            1,
-        )
+    small_plans(data, work)
     os.environ["nnUNet_results"] = str(work / "unused")
     for name, stills in (
         ("CineUNet_quick", False),
@@ -322,17 +333,10 @@ def training(data, work):
 
 def cohort(data, work):
     studies = sorted(data.glob("sunnybrook/dicoms/*.zip"))
-    singles = [ours("analyze", study, "-o", work / "analysis") for study in studies]
-    remove(work / "cohort")
     rows = [f"{copy}{study.stem},{study.absolute()}" for copy in "abc" for study in studies]
     (work / "scans.csv").write_text("\n".join(["subject,image", *rows]))
-    total = replace(singles[0], seconds=sum(run.seconds for run in singles))
-    report(
-        "cohort of 12 against analyze of 4",
-        ours("cohort", work / "scans.csv", "-o", work / "cohort"),
-        total,
-        scale=3,
-    )
+    line = "cohort", work / "scans.csv", "-o", work / "cohort"
+    report("cohort of 12 against 0.2.0", ours(*line), ours(*line, variables=released(work)))
 
 
 def start(data, work):
@@ -401,6 +405,7 @@ def main(data, work, *names):
         job.__name__: job
         for job in (
             cine,
+            stills,
             analyze,
             whole_heart,
             volumes,

@@ -1,6 +1,7 @@
 """Timing whole processes, with the peak memory of each process tree."""
 
 import contextlib
+import os
 import subprocess
 import sys
 import sysconfig
@@ -23,12 +24,17 @@ class Run:
         return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
 
 
-def timed(name, *arguments, expect=0):
+def timed(name, *arguments, expect=0, variables=None):
     """Run an installed command, or ``python``, on an otherwise idle machine."""
     program = sys.executable if name == "python" else SCRIPTS / name
     with tempfile.TemporaryFile("w+") as log:
         start, peak = time.perf_counter(), 0
-        process = psutil.Popen([program, *map(str, arguments)], stdout=log, stderr=log)
+        process = psutil.Popen(
+            [program, *map(str, arguments)],
+            stdout=log,
+            stderr=log,
+            env=os.environ | (variables or {}),
+        )
         while True:
             with contextlib.suppress(psutil.Error):
                 peak = max(

@@ -5,7 +5,10 @@ from nnunet_ext.measures.anatomy import Anatomy
 from nnunet_ext.measures.phases import AUTOMATIC, Phases
 from nnunet_ext.measures.volumes import MYOCARDIUM_G_PER_ML, Function, papillary_name
 
-BUNDLED = "Papillary muscles and trabeculae count as blood pool."
+BUNDLED = (
+    "Papillary muscles and trabeculae count as blood pool. A basal slice that the valve plane "
+    "crosses counts in part."
+)
 
 
 def conventions(anatomy: Anatomy, function: Function, chosen: Phases) -> list[str]:

@@ -1,8 +1,8 @@
 """A 2D U-net that sees a slice in its context, and decides for the slice as a whole.
 
 It answers two questions apart: where each structure would lie, and whether the slice belongs to
-that structure at all. A slice at the valve plane so gets a whole contour or none, with a
-probability, where a plain U-net gives shreds.
+that structure at all. A slice at the valve plane so gets a whole contour and a probability, where a
+plain U-net gives shreds.
 """
 
 from collections.abc import Sequence
