@@ -23,13 +23,15 @@ from nnunet_ext.inference.shades import Shades
 from nnunet_ext.networks.context import windows
 from nnunet_ext.networks.preparation import PLANS_KEY
 
-THICKEST_MM = 6.5  # slices further apart cannot be resliced
+THIN_MM = 6.5  # slices further apart are taken for the short axis, until that fails
+THICKEST_MM = 10.5  # and beyond this they cannot be resliced
 SHORT_AXIS_DEGREES = 20.0  # a stack this close to the heart's axis is read as it is
 USUAL_DEGREES = 30.0  # and so is an oblique one this close to the usual axis, without a search
 SHEARED_DEGREES, AS_CLEAR = 40.0, 0.8  # or one this close, in which the LV shows nearly as clearly
-SETTLED_DEGREES, TURNS = 10.0, 3
-DRIFT = 0.93  # a turn must pay, since in a round ventricle the line wanders off without end
+SETTLED_DEGREES, TURNS = 5.0, 4
+DRIFT = 0.98  # a turn must pay, since in a round ventricle the line wanders off without end
 CONVINCING, BELIEVABLE, CLEARER = 4.0, 2.5, 1.5  # in slices that clearly show a walled LV
+USUAL_WAY = 0.03  # decides where the base is in a heart that hardly widens towards it
 MARGIN_SLICES = 2.5
 COARSENESS = 1.25  # of a first look's pixels
 ADULT_VIEW_MM = 140.0  # the least that holds an adult's heart
@@ -46,13 +48,30 @@ class Sighting:
     shades: Shades
 
 
-def needs_search(grid: Grid) -> bool:
-    """Whether a scan may be other than a short-axis stack, and could be resliced."""
+def needs_search(grid: Grid, axes: np.ndarray | None) -> bool:
+    """Whether to look for the heart's axes before anything else. ``axes`` are the user's."""
     if not grid.is_stack:
         return True
-    if grid.spacing_mm.max() > THICKEST_MM or min(grid.shape) < 2 * MIN_STACK_SLICES:
-        return False
-    return not grid.is_oriented or degrees_off(grid, TYPICAL_AXES) > USUAL_DEGREES
+    if axes is not None:
+        askew = degrees_off(grid, axes) > SHORT_AXIS_DEGREES
+        if askew and not _can_be_resliced(grid):
+            raise InputError(
+                f"its slices are not along the given axes, and reslicing needs at least "
+                f"{2 * MIN_STACK_SLICES}, at most {THICKEST_MM} mm apart. Leave the axes out, or "
+                "label it yourself and pass --segmentation."
+            )
+        return askew
+    return grid.spacing_mm.max() <= THIN_MM and may_lie_askew(grid)
+
+
+def may_lie_askew(stack: Grid) -> bool:
+    """Whether a stack could be resliced, and its header leaves open that it needs to be."""
+    unusual = not stack.is_oriented or degrees_off(stack, TYPICAL_AXES) > USUAL_DEGREES
+    return unusual and _can_be_resliced(stack)
+
+
+def _can_be_resliced(stack: Grid) -> bool:
+    return stack.spacing_mm.max() <= THICKEST_MM and min(stack.shape) >= 2 * MIN_STACK_SLICES
 
 
 def degrees_off(stack: Grid, axes: np.ndarray) -> float:
@@ -77,14 +96,18 @@ def heart_to_reslice(
     """The heart in one phase, or None for a stack that is best read as it was acquired."""
     if grid.is_stack and axes is None:  # most are short-axis stacks, and one look shows that
         own = _Search(model, volume, grid).first_look(_normal(grid), 1)
-        if own and own.clarity >= BELIEVABLE and degrees_off(grid, own.axes) <= SETTLED_DEGREES:
+        if (
+            own
+            and own.clarity >= BELIEVABLE
+            and degrees_off(grid, own.axes) <= SHORT_AXIS_DEGREES / 2
+        ):
             return None
     heart = sight(model, volume, grid, None if axes is None else axes[0])
-    if grid.is_stack:
+    if grid.is_stack and axes is None:
         if heart is None or (degrees := degrees_off(grid, heart.axes)) <= SHORT_AXIS_DEGREES:
             return None
         # Breath-holds shear a stack, which turns the line through its slices.
-        if axes is None and degrees <= SHEARED_DEGREES:
+        if degrees <= SHEARED_DEGREES or grid.spacing_mm.max() > THIN_MM:
             own = sight(model, volume, grid, _normal(grid))
             if own and own.clarity >= AS_CLEAR * heart.clarity:
                 return None
@@ -149,7 +172,6 @@ class _Search:
             lean = _degrees(z, seen.axes[0])
             own = replace(seen, axes=axes_along(z * np.sign(z @ seen.axes[0]), seen.axes[2]))
             tried.append((seen.clarity * DRIFT ** len(tried) * np.cos(np.radians(lean)) ** 4, own))
-            # A smaller lean is as likely to come from a bent ventricle.
             if given is not None or lean < SETTLED_DEGREES:
                 break
         return max(tried, key=lambda each: each[0])[1] if tried else None
@@ -180,8 +202,11 @@ def _look(
         return slab.grid.to_patient(np.stack([rows[z], y, x], axis=1))
 
     used = np.flatnonzero(pool)
-    widens = np.average(used, weights=(pool + wall)[used]) >= used.mean()
-    to_base = _centre_line(labels, rows, weights) @ slab.grid.steps_mm * (1 if widens else -1)
+    middle = np.average(used, weights=np.count_nonzero(labels[used], axis=(1, 2)))
+    widens = (middle - used.mean()) / len(used) + USUAL_WAY * slab.grid.directions[
+        0
+    ] @ TYPICAL_AXES[0]
+    to_base = _centre_line(labels, rows, weights) @ slab.grid.steps_mm * np.copysign(1, widens)
     left, right = points(labels == LV), points(labels == RV)
     axes = axes_along(to_base, left.mean(axis=0) - right.mean(axis=0) if len(right) else None)
     shades = shades.fitted(model, images[:, 0], labels)

@@ -1,6 +1,7 @@
 """Labels for every frame of a scan, with whichever kind of model."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from nnunet_ext.imaging.geometry import bounding_box
 from nnunet_ext.imaging.io.scans import ScanLike, open_scan
 from nnunet_ext.imaging.segmentation import Maker, Segmentation, sealed
 from nnunet_ext.imaging.series import Scan
-from nnunet_ext.inference.axes import heart_to_reslice, needs_search
+from nnunet_ext.inference.axes import heart_to_reslice, may_lie_askew, needs_search
 from nnunet_ext.inference.cine import segment_cine
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.regions import Prediction
@@ -21,6 +22,7 @@ from nnunet_ext.jobs import ahead
 from nnunet_ext.measures.doubt import Doubt
 
 Advance = Callable[[float], None]  # told each share of the scan as it is done
+STRANGE_SHARE = 0.09  # of close calls, above which the slices may not be short-axis ones
 
 
 def segment(
@@ -54,17 +56,33 @@ def segment(
 def _frames(
     model: Model, scan: Scan, axes: np.ndarray | None, advance: Advance
 ) -> Iterator[Prediction]:
-    if model.finds_axes and needs_search(scan.grid):
-        first = next(scan.images())
-        if heart := heart_to_reslice(model, first, scan.grid, axes):
-            yield from segment_whole_heart(model, scan, heart, advance)
-            return
-    if model.is_ofnet or model.sees_context:
-        back = scan.grid.standard_order().inverse()
-        by_slices = segment_cine if model.is_ofnet else segment_stack
-        for each in by_slices(model, scan.load().standard(), advance):
-            yield Prediction(back.apply(each.labels), each.doubt)
-        return
+    if not (model.is_ofnet or model.sees_context):
+        return _by_volumes(model, scan, axes, advance)
+
+    def resliced() -> Iterator[Prediction] | None:
+        heart = heart_to_reslice(model, next(scan.images()), scan.grid, axes)
+        return heart and segment_whole_heart(model, scan, heart, advance)
+
+    if model.finds_axes and needs_search(scan.grid, axes):
+        return resliced() or _by_slices(model, scan, advance)
+    frames = _by_slices(model, scan, advance)
+    first = next(frames)
+    # A thick axial stack has the header of a short-axis one whose orientation was lost.
+    is_strange = first.doubt.unsure_share > STRANGE_SHARE or not first.labels.any()
+    retry = model.finds_axes and axes is None and is_strange and may_lie_askew(scan.grid)
+    return (retry and resliced()) or chain([first], frames)
+
+
+def _by_slices(model: Model, scan: Scan, advance: Advance) -> Iterator[Prediction]:
+    back = scan.grid.standard_order().inverse()
+    by_slices = segment_cine if model.is_ofnet else segment_stack
+    for each in by_slices(model, scan.load().standard(), advance):
+        yield Prediction(back.apply(each.labels), each.doubt)
+
+
+def _by_volumes(
+    model: Model, scan: Scan, axes: np.ndarray | None, advance: Advance
+) -> Iterator[Prediction]:
     segmenter: Callable[[np.ndarray], Prediction] | None = None
     for volume in ahead(scan.images()):
         if segmenter is None and model.wants_reoriented:

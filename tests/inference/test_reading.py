@@ -7,6 +7,7 @@ import pytest
 import torch
 from scipy import ndimage
 
+from nnunet_ext import analyze
 from nnunet_ext.imaging.labels import LV, MYO
 from nnunet_ext.inference.model import load_model
 from nnunet_ext.inference.segment import segment
@@ -48,3 +49,12 @@ def test_frames_side_by_side_give_the_same_labels_and_leave_the_threads(model, c
     finally:
         torch.set_num_threads(before)
     assert found[0].any(axis=(1, 2, 3)).all() and np.mean(found[0] != found[1]) < 1e-5
+
+
+def test_an_offset_in_the_grey_values_changes_no_finding(cine):
+    series, truth = cine
+    plain, raised = (
+        analyze(replace(series, pixels=series.pixels + offset), segmentation=truth)
+        for offset in (0.0, 5.0 * series.pixels.max())
+    )
+    assert raised["quality_findings"] == plain["quality_findings"]

@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from nnunet_ext import analyze
+from nnunet_ext.errors import InputError
 from nnunet_ext.evaluation.overlap import dice
 from nnunet_ext.imaging.geometry import Grid
 from nnunet_ext.imaging.heart_axes import Reorientation, axes_from_labels
 from nnunet_ext.imaging.io.label_files import read_segmentation
-from nnunet_ext.imaging.io.scans import write_series
+from nnunet_ext.imaging.io.scans import read_series, write_series
 from nnunet_ext.imaging.labels import LV, RV
+from nnunet_ext.imaging.resampling import series_on
 from nnunet_ext.imaging.series import Series
 from nnunet_ext.inference.model import load_model
 from nnunet_ext.inference.segment import segment
@@ -89,3 +92,44 @@ def test_a_volume_without_a_heart_is_refused_with_the_next_step(cli, tmp_path):
         tmp_path / "a.nii", Series(pixels, Grid(pixels.shape[1:], np.diag([3, 3, 3, 1.0])))
     )
     cli("analyze", tmp_path / "a.nii", "-o", tmp_path / "out").refused("no heart", "--short-axis")
+
+
+def axial_stack(isotropic, every):
+    series, truth = isotropic
+    pixels, labels = (each[:1, ::every] for each in (series.pixels, truth.labels))
+    steps = series.grid.steps_mm * [[every], [1], [1]]
+    return Series(pixels, Grid.from_steps(pixels.shape[1:], steps, np.zeros(3))), labels
+
+
+def test_a_real_thick_axial_stack_is_not_taken_for_the_short_axis(data):
+    cine = read_series(data / "sunnybrook/dicoms/SCD0000301.zip")
+    cine = replace(cine, pixels=cine.pixels[:1].astype(np.float32))
+    own = analyze(cine)
+    centre = cine.grid.to_patient(np.argwhere(own.segmentation.labels[0] == LV).mean(axis=0))
+    grid = Grid.centred((20, 160, 160), np.diag([1.4, 1.4, 7])[::-1], centre)
+    found = analyze(series_on(cine, grid)).segmentation
+    expected_ml = own.segmentation.counts[..., LV].sum() * cine.grid.voxel_ml
+    assert found.counts[..., LV].sum() * grid.voxel_ml == pytest.approx(expected_ml, rel=0.12)
+
+
+def test_a_thick_stack_follows_given_axes_and_needs_review(isotropic, true_axes):
+    series, labels = axial_stack(isotropic, 3)
+    assert series.grid.spacing_mm[0] > 6.5
+    result = analyze(series, axes=true_axes)
+    assert dice(result.segmentation.labels == LV, labels == LV) > 0.88
+    assert "slice_distance" in [each["check"] for each in result["quality_findings"]]
+
+
+def test_axes_that_a_stack_is_too_coarse_to_follow_are_refused(isotropic, true_axes):
+    with pytest.raises(InputError, match="not along the given axes"):
+        analyze(axial_stack(isotropic, 6)[0], axes=true_axes)
+
+
+def test_a_volume_that_is_blank_from_below_the_base_does_not_pass(isotropic, true_axes):
+    series, truth = isotropic
+    height = series.grid.to_patient(np.indices(series.grid.shape).reshape(3, -1).T) @ true_axes[0]
+    height = height.reshape(series.grid.shape)
+    kept = height < np.percentile(height[truth.labels[0] == LV], 65)
+    for pixels, lacks in ((series.pixels[:1] * kept, True), (series.pixels[:1], False)):
+        reasons = [f["reason"] for f in analyze(replace(series, pixels=pixels))["quality_findings"]]
+        assert any("may lack the base" in each for each in reasons) == lacks

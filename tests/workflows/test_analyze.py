@@ -1,7 +1,10 @@
 import json
 import shutil
+import subprocess
+import sysconfig
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -266,3 +269,12 @@ def test_prospective_gating_takes_the_heart_rate_from_the_header(cine, cine_file
         image.NominalInterval = 1200
     metrics = analyze(write(tmp_path / "in", images), tmp_path / "out", segmentation=cine_files[1])
     assert metrics["heart_rate_bpm"] == 50 and "75%" in metrics["notes"][0]
+
+
+def test_a_reader_that_closes_the_pipe_does_not_lose_the_result(cine_files, tmp_path):
+    program = Path(sysconfig.get_path("scripts"), "nnunet-ext")
+    with subprocess.Popen(
+        [program, "analyze", cine_files[0], "-o", tmp_path], stdout=subprocess.PIPE
+    ) as run:
+        run.stdout.close()
+    assert run.returncode == 0 and (tmp_path / "report.html").exists()

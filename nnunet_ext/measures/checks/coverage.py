@@ -10,6 +10,7 @@ from nnunet_ext.measures.anatomy import Kind
 from nnunet_ext.measures.checks.reading import POOLS, Case, Reading
 
 FILLED_SHARE = 0.25  # of the widest section, for a slice to count towards a ventricle's length
+BLANK_SHARE = 0.12  # of the blood's brightness
 
 
 def check_coverage(case: Case) -> Iterator[Reading]:
@@ -23,6 +24,8 @@ def check_coverage(case: Case) -> Iterator[Reading]:
             yield Reading("few_slices", 1, reason, [case.ed], covered)
             return
         yield from _stack(case, covered)
+    else:
+        yield from _volume(case)
     yield from _ends(case)
 
 
@@ -65,6 +68,26 @@ def _stack(case: Case, covered: list[int]) -> Iterator[Reading]:
         [ed, es],
         [top],
     )
+
+
+def _volume(case: Case) -> Iterator[Reading]:
+    planes, grid = case.planes, case.anatomy.segmentation.grid
+    if grid.is_stack:
+        slice_mm = float(grid.spacing_mm[0])
+        reason = f"Slices {slice_mm:.3g} mm apart were resliced, so volumes are coarse"
+        yield Reading("resliced_distance_mm", slice_mm / min(case.anatomy.scale, 1), reason)
+    frame = case.ed if case.function.es_frame is None else case.function.es_frame
+    if not planes.counts[frame, :, LV].any():
+        return
+    top = _base(planes.counts[frame, :, LV])
+    pool, pixels = planes.labels[frame] == LV, planes.pixels[frame].astype(float)
+    # Past the valve lies the atrium, which is as bright as the ventricle.
+    dark = pixels < pixels.min() + BLANK_SHARE * (np.median(pixels[pool]) - pixels.min())
+    if top + 1 < len(dark):
+        reason = "The scan is blank just past the LV's labels, so it may lack the base"
+        yield Reading(
+            "blank_base_percent", 100 * dark[top + 1][pool[top]].mean(), reason, [frame], [top]
+        )
 
 
 def _base(areas: np.ndarray) -> int:

@@ -50,6 +50,8 @@ LIMITS = {
     "base_with_rv_percent": Limit("coverage", 80),
     "base_without_rv_percent": Limit("coverage", 97),
     "slice_distance_mm": Limit("slice_distance", 14),
+    "resliced_distance_mm": Limit("slice_distance", 6.5),
+    "blank_base_percent": Limit("coverage", 50),
     "elongation": Limit("view", OFF_AXIS_ELONGATION, 1.8),
     "tilt_degrees": Limit("view", OFF_AXIS_DEGREES),
     "base_rise_slices": Limit("base", 0),

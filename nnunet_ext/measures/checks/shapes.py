@@ -1,6 +1,7 @@
 """Each short-axis image by itself: holes, specks, a wall in pieces, a ventricle cut short."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -24,6 +25,12 @@ def check_shapes(case: Case) -> Iterator[Reading]:
     if case.is_short_axis:
         yield from _rings(case)
         yield from _right_ventricle(case)
+
+
+def _least_blood(case: Case, usual: Any) -> Any:
+    """The darkest grey that counts as blood, whatever offset the grey values have."""
+    black = float(case.planes.pixels[case.ed].min())
+    return black + BLOOD_SHARE * (usual - black)
 
 
 def _parts(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -79,7 +86,7 @@ def _pieces(case: Case) -> Iterator[Reading]:
     cut = case.anatomy.kind == Kind.VOLUME
     empty = (labels == 0) & ~case.anatomy.further_in_planes
     if "myo" not in label_set and (pool | right).any():  # muscle within a pool then has no label
-        empty &= planes.pixels > BLOOD_SHARE * np.median(planes.pixels[pool | right])
+        empty &= planes.pixels > _least_blood(case, np.median(planes.pixels[pool | right]))
     # A wall without its pool, as in labels of the myocardium alone, is a ring round nothing.
     left = (pool | wall) & case.sought[..., LV, None, None]
     for value, masks in ((LV, left), (RV, right)):
@@ -153,7 +160,7 @@ def _right_ventricle(case: Case) -> Iterator[Reading]:
         return  # cuts across thick slices blur the RV's wall away
     # Follow bright pixels outwards: a wall, however thin, stops that within a pixel or two.
     blood = (pixels * right).sum(axis=(1, 2), dtype=float) / per_image(right)
-    bright = (pixels > BLOOD_SHARE * blood[:, None, None]) & (labels == 0)
+    bright = (pixels > _least_blood(case, blood)[:, None, None]) & (labels == 0)
     bright &= ~case.anatomy.further_in_planes[judged][box]
     reached = right
     for _ in range(3):
