@@ -6,8 +6,9 @@ from itertools import chain
 import numpy as np
 
 from nnunet_ext.imaging.breathing import one_bin
-from nnunet_ext.imaging.geometry import bounding_box
+from nnunet_ext.imaging.geometry import Grid, bounding_box
 from nnunet_ext.imaging.io.scans import ScanLike, open_scan
+from nnunet_ext.imaging.labels import LV
 from nnunet_ext.imaging.segmentation import Maker, Segmentation, sealed
 from nnunet_ext.imaging.series import Scan
 from nnunet_ext.inference.axes import heart_to_reslice, may_lie_askew, needs_search
@@ -19,6 +20,7 @@ from nnunet_ext.inference.stacks import segment_stack
 from nnunet_ext.inference.volumes import VolumeSegmenter
 from nnunet_ext.inference.whole_heart import segment_whole_heart
 from nnunet_ext.jobs import ahead
+from nnunet_ext.measures.anatomy import Planes
 from nnunet_ext.measures.doubt import Doubt
 
 Advance = Callable[[float], None]  # told each share of the scan as it is done
@@ -68,9 +70,17 @@ def _frames(
     frames = _by_slices(model, scan, advance)
     first = next(frames)
     # A thick axial stack has the header of a short-axis one whose orientation was lost.
-    is_strange = first.doubt.unsure_share > STRANGE_SHARE or not first.labels.any()
-    retry = model.finds_axes and axes is None and is_strange and may_lie_askew(scan.grid)
-    return (retry and resliced()) or chain([first], frames)
+    may_retry = model.finds_axes and axes is None and may_lie_askew(scan.grid)
+    return (may_retry and _is_strange(first, scan.grid) and resliced()) or chain([first], frames)
+
+
+def _is_strange(frame: Prediction, grid: Grid) -> bool:
+    """Whether the model struggled, or drew an LV that is not cut across."""
+    if frame.doubt.unsure_share > STRANGE_SHARE or not (frame.labels == LV).any():
+        return True
+    order = grid.standard_order()
+    labels = order.apply(frame.labels[bounding_box(frame.labels)])[None]
+    return Planes(labels, labels, grid.reordered(order)).is_off_axis(0)
 
 
 def _by_slices(model: Model, scan: Scan, advance: Advance) -> Iterator[Prediction]:
