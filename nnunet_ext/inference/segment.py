@@ -20,7 +20,7 @@ from nnunet_ext.inference.stacks import segment_stack
 from nnunet_ext.inference.volumes import VolumeSegmenter
 from nnunet_ext.inference.whole_heart import segment_whole_heart
 from nnunet_ext.jobs import ahead
-from nnunet_ext.measures.anatomy import Planes
+from nnunet_ext.measures.anatomy import OPEN_RING_SHARE, Planes
 from nnunet_ext.measures.doubt import Doubt
 
 Advance = Callable[[float], None]  # told each share of the scan as it is done
@@ -75,12 +75,14 @@ def _frames(
 
 
 def _is_strange(frame: Prediction, grid: Grid) -> bool:
-    """Whether the model struggled, or drew an LV that is not cut across."""
+    """Whether the model struggled, or drew an LV that is no stack of rings."""
     if frame.doubt.unsure_share > STRANGE_SHARE or not (frame.labels == LV).any():
         return True
     order = grid.standard_order()
-    labels = order.apply(frame.labels[bounding_box(frame.labels)])[None]
-    return Planes(labels, labels, grid.reordered(order)).is_off_axis(0)
+    labels = order.apply(frame.labels[bounding_box(frame.labels, 1)])[None]
+    planes = Planes(labels, labels, grid.reordered(order))
+    is_open = planes.bare[planes.counts[..., LV] > 0] > OPEN_RING_SHARE
+    return planes.is_off_axis(0) or bool(is_open.mean() > 0.3)
 
 
 def _by_slices(model: Model, scan: Scan, advance: Advance) -> Iterator[Prediction]:
