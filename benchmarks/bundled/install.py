@@ -15,7 +15,7 @@ from nnunet_ext.inference.bundled import BUNDLED_MODEL
 from nnunet_ext.inference.model import read_checkpoint
 from nnunet_ext.inference.model_folder import CHECKPOINT
 
-CAUTION = [2.0, 8.0]  # see docs/model-card.md
+CAUTION = 4.0  # see docs/model-card.md
 USUAL_SHADES = [0.76, 0.38]  # of the ACDC subjects trained on
 
 

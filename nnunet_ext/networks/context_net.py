@@ -44,8 +44,8 @@ class ContextNet(nn.Module):
 
     ``groups`` lists the classes that are present or absent together, the LV's first. ``slices``,
     ``beat`` and ``judged`` switch off the neighbours, the key frames and the decision per slice.
-    ``caution`` lowers the LV's presence after training, in logits: always by the first number, and
-    by the second times the share of the pool that has no wall of some thickness round it.
+    ``caution`` lowers the LV's presence after training, by that many logits times the share of
+    the pool that has no wall of some thickness round it.
     """
 
     learnt: Tensor
@@ -61,7 +61,7 @@ class ContextNet(nn.Module):
         slices: bool = True,
         beat: bool = True,
         judged: bool = True,
-        caution: Sequence[float] = (),
+        caution: float = 0.0,
         intensity_max: float = 1.0,
     ) -> None:
         super().__init__()
@@ -132,8 +132,7 @@ class ContextNet(nn.Module):
             presence = self._judge(shapes.detach(), features.float())
         presence = presence if self.judged else torch.full_like(presence, 10)
         if self.caution and not self.training:
-            always, per_share = self.caution
-            presence[:, 0] -= always + per_share * self._bare_share(shapes)
+            presence[:, 0] -= self.caution * self._bare_share(shapes)
         return Reading(shapes, presence)
 
     def _context(self, windows: Tensor) -> Tensor:
