@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from nnunet_ext.hardware import batch_voxels
+from nnunet_ext.inference.extent import TIP
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.threads import side_by_side
 from nnunet_ext.motion.flow import optical_flow
@@ -18,6 +19,7 @@ T = TypeVar("T")
 Frame = tuple[Tensor, Reading]  # its images, and the answers for them
 
 NEIGHBOUR_WEIGHT = 0.5  # of each neighbouring frame, where it matches perfectly
+DOUBTFUL_LOGIT = 4.0  # a mirror moves the decision on an end slice by up to this much
 MATCH = 0.08  # the difference in intensity at which a warped frame stops counting
 
 
@@ -30,6 +32,20 @@ def read_windows(model: Model, images: Tensor, mirrors: Sequence[Signs] = MIRROR
         with torch.autocast(model.device.type, enabled=model.device.type == "cuda"):
             parts.append(Reading.mean([net.read_mirrored(few, mirrors) for net in model.networks]))
     return parts[0] if len(parts) == 1 else Reading(*map(torch.cat, zip(*parts, strict=True)))
+
+
+@torch.inference_mode()
+def _read_once(model: Model, images: Tensor, mirror: int) -> Reading:
+    """In one mirror, but in all of them where much hangs on whether a slice counts."""
+    reading = read_windows(model, images, [MIRRORS[mirror]])
+    shares = reading.shapes[..., ::4, ::4].softmax(dim=1).sum(dim=(2, 3))
+    areas = shares @ model.networks[0].members.T
+    doubtful = (reading.presence.abs() < DOUBTFUL_LOGIT) & (areas > TIP * areas.amax(dim=0))
+    if len(rows := doubtful.any(dim=1).nonzero()[:, 0]):
+        others = read_windows(model, images[rows], MIRRORS[:mirror] + MIRRORS[mirror + 1 :])
+        for own, other in zip(reading, others, strict=True):
+            own[rows] = other.lerp(own[rows], 1 / len(MIRRORS))
+    return reading
 
 
 def read_frames(
@@ -53,8 +69,9 @@ def read_frames(
 
     def alone(frame: int) -> Frame:
         images = windows(stack(frame), key_stacks, step, chosen)
-        mirrors = MIRRORS if model.mirrors(frames) else [MIRRORS[0 if stills else frame % 2]]
-        return images[:, :1].contiguous(), read_windows(model, images, mirrors)
+        if model.mirrors(frames):
+            return images[:, :1].contiguous(), read_windows(model, images, MIRRORS)
+        return images[:, :1].contiguous(), _read_once(model, images, 0 if stills else frame % 2)
 
     with side_by_side(model.device, frames) as mapped:
         if stills:
