@@ -63,7 +63,7 @@ def _frames(
 
     def resliced() -> Iterator[Prediction] | None:
         heart = heart_to_reslice(model, next(scan.images()), scan.grid, axes)
-        return heart and segment_whole_heart(model, scan, heart, advance)
+        return segment_whole_heart(model, scan, heart, advance) if heart else None
 
     if model.finds_axes and needs_search(scan.grid, axes):
         return resliced() or _by_slices(model, scan, advance)
