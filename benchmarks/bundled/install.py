@@ -1,6 +1,8 @@
 """Copy a trained model folder into the package, without what only training needs.
 
-python benchmarks/bundled/install.py MODEL_FOLDER RAW_DATASET_FOLDER [CHECKPOINT]
+python benchmarks/bundled/install.py FIRST_MODEL_FOLDER MODEL_FOLDER RAW_DATASET_FOLDER
+
+It takes the mean of the two stages' weights, since the second alone is less sure of strange images.
 """
 
 import shutil
@@ -15,12 +17,19 @@ from nnunet_ext.inference.bundled import BUNDLED_MODEL
 from nnunet_ext.inference.model import read_checkpoint
 from nnunet_ext.inference.model_folder import CHECKPOINT
 
-CAUTION = 4.0  # see docs/model-card.md
+CAUTION = 8.0  # see docs/model-card.md
 USUAL_SHADES = [0.76, 0.38]  # of the ACDC subjects trained on
 
 
-def main(model, dataset, name=CHECKPOINT):
-    trained = read_checkpoint(Path(model, "fold_all", name))
+def main(first_model, model, dataset):
+    first, trained = (
+        read_checkpoint(Path(f, "fold_all", CHECKPOINT)) for f in (first_model, model)
+    )
+    for key, values in trained["network_weights"].items():
+        if values.is_floating_point():
+            trained["network_weights"][key] = values.lerp(
+                first["network_weights"][key].float(), 0.5
+            )
     kept = ("trainer_name", "inference_allowed_mirroring_axes", "current_epoch")
     checkpoint = {key: trained[key] for key in kept} | {"init_args": {"configuration": "2d"}}
     checkpoint["network_weights"] = {

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
+from scipy import ndimage
 
 from nnunet_ext.errors import InputError
 from nnunet_ext.imaging.breathing import one_bin
@@ -94,14 +95,6 @@ def heart_to_reslice(
     model: Model, volume: np.ndarray, grid: Grid, axes: np.ndarray | None
 ) -> Sighting | None:
     """The heart in one phase, or None for a stack that is best read as it was acquired."""
-    if grid.is_stack and axes is None:  # most are short-axis stacks, and one look shows that
-        own = _Search(model, volume, grid).first_look(_normal(grid), 1)
-        if (
-            own
-            and own.clarity >= BELIEVABLE
-            and degrees_off(grid, own.axes) <= SHORT_AXIS_DEGREES / 2
-        ):
-            return None
     heart = sight(model, volume, grid, None if axes is None else axes[0])
     if grid.is_stack and axes is None:
         if heart is None or (degrees := degrees_off(grid, heart.axes)) <= SHORT_AXIS_DEGREES:
@@ -134,7 +127,8 @@ def sight(
         return search.refined(search.first_look(given, 2), given)
     guesses = [_normal(grid)] * grid.is_stack + [TYPICAL_AXES[0]]
     found = _clearest(map(search.refined, _clearest(search.first_look(z, 2) for z in guesses)))
-    if not found or found[0].clarity < CONVINCING:
+    as_acquired = found and grid.is_stack and degrees_off(grid, found[0].axes) <= SHORT_AXIS_DEGREES
+    if not found or found[0].clarity < (BELIEVABLE if as_acquired else CONVINCING):
         others = _clearest(search.first_look(way / np.linalg.norm(way), 3) for way in _OTHER_WAYS)
         usual = found[0].clarity if found else 0
         least = usual + CLEARER * (usual >= BELIEVABLE)  # most hearts do lie the usual way
@@ -188,6 +182,9 @@ def _look(
     sketch = Sketch.of(model, read_windows(model, images))
     (settled,) = settle(model, [sketch], 1.0, stills=True)
     labels, odds = settled.labels, np.asarray(settled.doubt.presence)[0]
+    runs, _ = ndimage.label((labels == LV).any(axis=(1, 2)))
+    # What lies past a gap is a vessel or an atrium, and would turn the axis round.
+    labels[runs != np.bincount(runs, (labels == LV).sum(axis=(1, 2))).argmax()] = 0
     pool, wall = ((labels == value).sum(axis=(1, 2)) for value in (LV, MYO))
     clear = (
         odds[:, LV - 1]

@@ -66,12 +66,14 @@ def read_frames(
     a mirror, which gives the gain of mirroring at no cost. Only a few frames are held at a time.
     """
     key_stacks = torch.stack([stack(key) for key in keys])
+    first = keys[int(key_stacks.sum(dim=(1, 2, 3)).argmax())]  # whichever frame was saved first
 
     def alone(frame: int) -> Frame:
         images = windows(stack(frame), key_stacks, step, chosen)
         if model.mirrors(frames):
             return images[:, :1].contiguous(), read_windows(model, images, MIRRORS)
-        return images[:, :1].contiguous(), _read_once(model, images, 0 if stills else frame % 2)
+        mirror = 0 if stills else (frame - first) % frames % 2
+        return images[:, :1].contiguous(), _read_once(model, images, mirror)
 
     with side_by_side(model.device, frames) as mapped:
         if stills:

@@ -29,6 +29,7 @@ from nnunet_ext.inference.model import load_model
 from nnunet_ext.inference.model_folder import ModelFolder
 from nnunet_ext.inference.on_device import by_spreading, sampler
 from nnunet_ext.inference.segment import segment
+from nnunet_ext.inference.shades import Shades
 from nnunet_ext.inference.stacks import View
 from nnunet_ext.networks.streamlining import streamline
 
@@ -90,7 +91,9 @@ def test_the_box_grows_when_the_first_look_saw_only_part(folder, cine, monkeypat
     )
     monkeypatch.setattr(
         "nnunet_ext.inference.stacks._scout",
-        lambda model, series, step: View(model, series, np.array([60, 60]), np.array([64, 64])),
+        lambda model, series, *_: View(
+            model, series, np.array([60, 60]), np.array([64, 64]), Shades.of(model, series.pixels)
+        ),
     )
     assert dice(labels_of(series, folder) > 0, expected > 0) > 0.97
 
