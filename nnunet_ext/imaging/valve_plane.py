@@ -36,7 +36,8 @@ def trim_base(frames: Sequence[np.ndarray], counted: np.ndarray, label_set: Labe
                     image = frames[frame][z]
                     limit = np.quantile(depth[image == values[0]], 1 - share)
                     image[np.isin(image, values) & (depth < limit)] = BACKGROUND
-                    tidy_contours(image[None], label_set)
+    for frame in np.flatnonzero(divided.any(axis=(1, 2))):
+        tidy_contours(frames[frame], label_set)
 
 
 def _centre(masks: np.ndarray) -> np.ndarray:
