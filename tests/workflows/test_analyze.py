@@ -187,7 +187,7 @@ def analysed(study, folder):
 
 KNOWN_MISS = pytest.mark.xfail(
     strict=True,
-    reason="31.3 for 25.5: at ED the model counts a basal slice that the experts do not",
+    reason="31.5 for 25.5: at ED the model counts a basal slice that the experts do not",
 )
 
 
