@@ -200,9 +200,8 @@ def _look(
 
     used = np.flatnonzero(pool)
     middle = np.average(used, weights=np.count_nonzero(labels[used], axis=(1, 2)))
-    widens = (middle - used.mean()) / len(used) + USUAL_WAY * slab.grid.directions[
-        0
-    ] @ TYPICAL_AXES[0]
+    usual = USUAL_WAY * slab.grid.directions[0] @ TYPICAL_AXES[0]
+    widens = (middle - used.mean()) / len(used) + usual
     to_base = _centre_line(labels, rows, weights) @ slab.grid.steps_mm * np.copysign(1, widens)
     left, right = points(labels == LV), points(labels == RV)
     axes = axes_along(to_base, left.mean(axis=0) - right.mean(axis=0) if len(right) else None)
