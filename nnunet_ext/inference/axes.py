@@ -24,11 +24,10 @@ from nnunet_ext.inference.shades import Shades
 from nnunet_ext.networks.context import windows
 from nnunet_ext.networks.preparation import PLANS_KEY
 
-THIN_MM = 6.5  # slices further apart are taken for the short axis, until that fails
-THICKEST_MM = 10.5  # and beyond this they cannot be resliced
+THICKEST_MM = 10.5  # slices further apart cannot be resliced
 SHORT_AXIS_DEGREES = 20.0  # a stack this close to the heart's axis is read as it is
 USUAL_DEGREES = 30.0  # and so is an oblique one this close to the usual axis, without a search
-SHEARED_DEGREES, AS_CLEAR = 40.0, 0.8  # or one this close, in which the LV shows nearly as clearly
+AS_CLEAR = 0.8  # and any in which the LV shows nearly as clearly as along the axis found
 SETTLED_DEGREES, TURNS = 5.0, 4
 DRIFT = 0.98  # a turn must pay, since in a round ventricle the line wanders off without end
 CONVINCING, BELIEVABLE, CLEARER = 4.0, 2.5, 1.5  # in slices that clearly show a walled LV
@@ -53,16 +52,14 @@ def needs_search(grid: Grid, axes: np.ndarray | None) -> bool:
     """Whether to look for the heart's axes before anything else. ``axes`` are the user's."""
     if not grid.is_stack:
         return True
-    if axes is not None:
-        askew = degrees_off(grid, axes) > SHORT_AXIS_DEGREES
-        if askew and not _can_be_resliced(grid):
-            raise InputError(
-                f"its slices are not along the given axes, and reslicing needs at least "
-                f"{2 * MIN_STACK_SLICES}, at most {THICKEST_MM} mm apart. Leave the axes out, or "
-                "label it yourself and pass --segmentation."
-            )
-        return askew
-    return grid.spacing_mm.max() <= THIN_MM and may_lie_askew(grid)
+    askew = axes is not None and degrees_off(grid, axes) > SHORT_AXIS_DEGREES
+    if askew and not _can_be_resliced(grid):
+        raise InputError(
+            f"its slices are not along the given axes, and reslicing needs at least "
+            f"{2 * MIN_STACK_SLICES}, at most {THICKEST_MM} mm apart. Leave the axes out, or "
+            "label it yourself and pass --segmentation."
+        )
+    return askew
 
 
 def may_lie_askew(stack: Grid) -> bool:
@@ -97,13 +94,12 @@ def heart_to_reslice(
     """The heart in one phase, or None for a stack that is best read as it was acquired."""
     heart = sight(model, volume, grid, None if axes is None else axes[0])
     if grid.is_stack and axes is None:
-        if heart is None or (degrees := degrees_off(grid, heart.axes)) <= SHORT_AXIS_DEGREES:
+        if heart is None or degrees_off(grid, heart.axes) <= SHORT_AXIS_DEGREES:
             return None
         # Breath-holds shear a stack, which turns the line through its slices.
-        if degrees <= SHEARED_DEGREES or grid.spacing_mm.max() > THIN_MM:
-            own = sight(model, volume, grid, _normal(grid))
-            if own and own.clarity >= AS_CLEAR * heart.clarity:
-                return None
+        own = sight(model, volume, grid, _normal(grid))
+        if own and own.clarity >= AS_CLEAR * heart.clarity:
+            return None
     heart = require_heart(heart)
     return heart if axes is None else replace(heart, axes=axes)
 

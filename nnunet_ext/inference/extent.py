@@ -56,9 +56,9 @@ def shares(odds: np.ndarray, areas: np.ndarray, *, stills: bool) -> np.ndarray:
     step into the volume curve, and let a trace of noise move the EF by several points.
     """
     taken = odds >= 0.5
-    widest = int((areas * taken).sum(axis=0).argmax())
-    if not taken[:, widest].all():
+    if not (always := taken.all(axis=0)).any():
         return taken.astype(float)
+    widest = int(np.where(always, areas.sum(axis=0), -1).argmax())
     soft = (0.5 + special.logit(odds) / (2 * RAMP)).clip(0, 1)
     counted = np.ones(odds.shape)
     for side in (np.arange(widest)[::-1], np.arange(widest + 1, odds.shape[1])):
@@ -68,4 +68,5 @@ def shares(odds: np.ndarray, areas: np.ndarray, *, stills: bool) -> np.ndarray:
         reach = _round_the_beat(np.where(taken[:, side], within, beyond).sum(axis=1), stills)
         counted[:, side] = reach[:, None] - np.arange(len(side))
     counted = ((counted - SLIVER) / (1 - 2 * SLIVER)).clip(0, 1)
-    return np.where(areas < TIP * areas[:, widest, None], counted.round(), counted)
+    largest = areas.max(axis=0)
+    return np.where(largest < TIP * largest[always].max(), counted.round(), counted)

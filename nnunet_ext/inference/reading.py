@@ -1,7 +1,7 @@
 """The context network over the frames of a prepared stack."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,17 +10,23 @@ from nnunet_ext.hardware import batch_voxels
 from nnunet_ext.inference.extent import TIP
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.threads import side_by_side
+from nnunet_ext.inference.turns import VIEWS, Turns, heart_angle
 from nnunet_ext.motion.flow import optical_flow
 from nnunet_ext.motion.warping import smooth, warp
 from nnunet_ext.networks.context import windows
-from nnunet_ext.networks.context_net import MIRRORS, Reading, Signs
+from nnunet_ext.networks.context_net import MIRRORS, USUAL_MIRRORS, Reading, Signs
 
 T = TypeVar("T")
-Frame = tuple[Tensor, Reading]  # its images, and the answers for them
 
 NEIGHBOUR_WEIGHT = 0.5  # of each neighbouring frame, where it matches perfectly
-DOUBTFUL_LOGIT = 4.0  # a mirror moves the decision on an end slice by up to this much
+DOUBTFUL_LOGIT = 4.0  # another view moves the decision on an end slice by up to this much
 MATCH = 0.08  # the difference in intensity at which a warped frame stops counting
+
+
+class Frame(NamedTuple):
+    images: Tensor
+    reading: Reading
+    onward: Tensor  # the optical flow to the next frame
 
 
 @torch.inference_mode()
@@ -35,17 +41,26 @@ def read_windows(model: Model, images: Tensor, mirrors: Sequence[Signs] = MIRROR
 
 
 @torch.inference_mode()
-def _read_once(model: Model, images: Tensor, mirror: int) -> Reading:
-    """In one mirror, but in all of them where much hangs on whether a slice counts."""
-    reading = read_windows(model, images, [MIRRORS[mirror]])
-    shares = reading.shapes[..., ::4, ::4].softmax(dim=1).sum(dim=(2, 3))
-    areas = shares @ model.networks[0].members.T
+def _read(model: Model, images: Tensor, mirrors: Sequence[Signs], views: range) -> Reading:
+    """All slices in ``mirrors``. Where much hangs on whether one counts, ``views`` decide."""
+    reading = read_windows(model, images, mirrors)
+    shares = reading.shapes[..., ::4, ::4].softmax(dim=1)
+    masks = torch.einsum("gc,scyx->sgyx", model.networks[0].members, shares)
+    areas = masks.sum(dim=(2, 3))
     doubtful = (reading.presence.abs() < DOUBTFUL_LOGIT) & (areas > TIP * areas.amax(dim=0))
     if len(rows := doubtful.any(dim=1).nonzero()[:, 0]):
-        others = read_windows(model, images[rows], MIRRORS[:mirror] + MIRRORS[mirror + 1 :])
-        for own, other in zip(reading, others, strict=True):
-            own[rows] = other.lerp(own[rows], 1 / len(MIRRORS))
+        believed = masks * reading.presence.sigmoid()[..., None, None]
+        turns = Turns(heart_angle(believed.sum(dim=0)), views)
+        turned = turns.back(read_windows(model, turns.of(images[rows])), images.shape[2:])
+        own_share = len(mirrors) / (len(mirrors) + len(views))
+        reading.shapes[rows] = turned.shapes.lerp(reading.shapes[rows], own_share)
+        reading.presence[rows] = turned.presence
     return reading
+
+
+def brighter(key_stacks: Tensor) -> int:
+    """Which of the two key frames holds more blood."""
+    return int(key_stacks.sum(dim=(1, 2, 3)).argmax())
 
 
 def read_frames(
@@ -66,20 +81,26 @@ def read_frames(
     a mirror, which gives the gain of mirroring at no cost. Only a few frames are held at a time.
     """
     key_stacks = torch.stack([stack(key) for key in keys])
-    first = keys[int(key_stacks.sum(dim=(1, 2, 3)).argmax())]  # whichever frame was saved first
+    first = keys[brighter(key_stacks)]  # whichever frame was saved first
 
-    def alone(frame: int) -> Frame:
+    def alone(frame: int) -> tuple[Tensor, Reading]:
         images = windows(stack(frame), key_stacks, step, chosen)
-        if model.mirrors(frames):
-            return images[:, :1].contiguous(), read_windows(model, images, MIRRORS)
-        mirror = 0 if stills else (frame - first) % frames % 2
-        return images[:, :1].contiguous(), _read_once(model, images, mirror)
+        mirrors, views = MIRRORS if model.tta else USUAL_MIRRORS, range(VIEWS)
+        if not model.mirrors(frames):
+            half = 0 if stills else (frame - first) % frames % 2
+            mirrors, views = (USUAL_MIRRORS[half],), views if stills else views[half::2]
+        return images[:, :1].contiguous(), _read(model, images, mirrors, views)
+
+    def in_motion(frame: int) -> Frame:
+        images, reading = alone(frame)
+        following = stack((frame + 1) % frames)[chosen, None]
+        return Frame(images, reading, optical_flow(images, following))
 
     with side_by_side(model.device, frames) as mapped:
         if stills:
             yield from mapped(lambda frame: finish(alone(frame)[1]), range(frames))
         else:
-            read = mapped(alone, [frames - 1, *range(frames - 1)])
+            read = mapped(in_motion, [frames - 1, *range(frames - 1)])
             yield from mapped(lambda three: finish(_aggregated(*three)), _in_threes(read))
 
 
@@ -94,10 +115,11 @@ def _in_threes(ring: Iterator[T]) -> Iterator[tuple[T, T, T]]:
 
 
 def _aggregated(before: Frame, own: Frame, after: Frame) -> Reading:
-    image, reading = own
+    image, reading, _ = own
     total, weights = reading.shapes, torch.ones_like(image)
-    for other, (shapes, _) in (before, after):
-        moved = warp(torch.cat([other, shapes], dim=1), optical_flow(image, other))
+    # Over so short a way, the flow back is the flow here reversed.
+    for other, flow in ((before, -before.onward), (after, own.onward)):
+        moved = warp(torch.cat([other.images, other.reading.shapes], dim=1), flow)
         mismatch = smooth((moved[:, :1] - image).square_(), 1.0)
         weight = mismatch.div_(-(MATCH**2)).exp_().mul_(NEIGHBOUR_WEIGHT)
         total, weights = torch.addcmul(total, weight, moved[:, 1:]), weights + weight

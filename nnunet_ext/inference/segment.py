@@ -25,6 +25,7 @@ from nnunet_ext.measures.doubt import Doubt
 
 Advance = Callable[[float], None]  # told each share of the scan as it is done
 STRANGE_SHARE = 0.09  # of close calls, above which the slices may not be short-axis ones
+MOST_OPEN, ROUND_ELONGATION = 0.3, 1.2  # the share of open rings; a ring's length over its width
 
 
 def segment(
@@ -69,7 +70,7 @@ def _frames(
         return resliced() or _by_slices(model, scan, advance)
     frames = _by_slices(model, scan, advance)
     first = next(frames)
-    # A thick axial stack has the header of a short-axis one whose orientation was lost.
+    # An axial stack has the header of a short-axis one whose orientation was lost.
     may_retry = model.finds_axes and axes is None and may_lie_askew(scan.grid)
     return (may_retry and _is_strange(first, scan.grid) and resliced()) or chain([first], frames)
 
@@ -81,8 +82,10 @@ def _is_strange(frame: Prediction, grid: Grid) -> bool:
     order = grid.standard_order()
     labels = order.apply(frame.labels[bounding_box(frame.labels, 1)])[None]
     planes = Planes(labels, labels, grid.reordered(order))
-    is_open = planes.bare[planes.counts[..., LV] > 0] > OPEN_RING_SHARE
-    return planes.is_off_axis(0) or bool(is_open.mean() > 0.3)
+    open_share = np.mean(planes.bare[planes.counts[..., LV] > 0] > OPEN_RING_SHARE)
+    # Breath-holds tilt a stack too, but leave its rings round and closed.
+    is_round = planes.obliquity(0)[1] < ROUND_ELONGATION and open_share < MOST_OPEN / 2
+    return bool(open_share > MOST_OPEN or (planes.is_off_axis(0) and not is_round))
 
 
 def _by_slices(model: Model, scan: Scan, advance: Advance) -> Iterator[Prediction]:

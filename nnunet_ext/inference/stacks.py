@@ -14,7 +14,7 @@ from nnunet_ext.imaging.separable import along_axes, cubic_matrix
 from nnunet_ext.imaging.series import Series
 from nnunet_ext.inference import regions
 from nnunet_ext.inference.model import Model
-from nnunet_ext.inference.reading import read_frames, read_windows
+from nnunet_ext.inference.reading import brighter, read_frames, read_windows
 from nnunet_ext.inference.regions import Box, Prediction
 from nnunet_ext.inference.settling import Sketch, settle
 from nnunet_ext.inference.shades import Shades
@@ -141,13 +141,13 @@ def _scout(model: Model, series: Series, step: int, slices: int, coarseness: flo
     frames = key_frames(whole.pixels)
     stacks = {frame: whole.stack(frame) for frame in set(frames)}
     keys = torch.stack([stacks[frame] for frame in frames])
-    brighter = keys[int(keys.sum(dim=(1, 2, 3)).argmax())]
-    chosen = np.unique(np.linspace(0, len(brighter) - 1, slices + 2)[1:-1].round().astype(int))
-    reading = read_windows(model, windows(brighter, keys, step, chosen.tolist()))
+    full = keys[brighter(keys)]
+    chosen = np.unique(np.linspace(0, len(full) - 1, slices + 2)[1:-1].round().astype(int))
+    reading = read_windows(model, windows(full, keys, step, chosen.tolist()))
     classes, _ = regions.decide(model.networks[0].vetoed(reading).transpose(0, 1))
     if (heart := regions.find_all(model, classes)) is None:
         return None
-    fitted = shades.fitted(model, brighter[chosen.tolist()], model.label_values[classes])
+    fitted = shades.fitted(model, full[chosen.tolist()], model.label_values[classes])
     return replace(whole, shades=fitted).round(
         *whole.centre + 0.5 + (_corners(heart[1:]) - whole.size / 2) * whole.ratios
     )

@@ -4,10 +4,32 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 NORM_MOMENTUM = 0.1
 NEVER_LOGIT = -100.0  # stock nnU-Net sums logits in half precision, where -1e4 would overflow
+
+
+def _sortable(x: Tensor) -> Tensor:
+    """A CPU compares bfloat16 as floats, slowly. From 0 up, the same bits sort as integers."""
+    return x.view(torch.int16) if x.dtype == torch.bfloat16 and x.is_cpu else x
+
+
+def relu_(x: Tensor) -> Tensor:
+    if x.requires_grad:
+        return x.relu_()
+    _sortable(x).clamp_min_(0)
+    return x
+
+
+def max_pooled(x: Tensor) -> Tensor:
+    """Half the size, for even sizes and no negative values. PyTorch's also finds the indices."""
+    if x.requires_grad:
+        return F.max_pool2d(x, 2)
+    values = _sortable(x)
+    rows = torch.maximum(values[..., ::2, :], values[..., 1::2, :])
+    return torch.maximum(rows[..., ::2], rows[..., 1::2]).view(x.dtype)
 
 
 class ConvNorm(nn.Sequential):
@@ -35,10 +57,10 @@ class Block(nn.Module):
             self.shortcut = nn.Identity() if same else ConvNorm(inputs, outputs, kernel=1)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.second(self.first(x).relu_())
+        y = self.second(relu_(self.first(x)))
         if self.shortcut is not None:
             y += self.shortcut(x)
-        return y.relu_()
+        return relu_(y)
 
 
 class UpBlock(nn.Module):
@@ -55,7 +77,7 @@ class UpBlock(nn.Module):
         y = self.join(torch.cat([x, skip], dim=1))
         if self.residual:
             y += x
-        return y.relu_()
+        return relu_(y)
 
 
 class SegmentationNet(nn.Module):

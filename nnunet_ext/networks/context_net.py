@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nnunet_ext.motion.warping import smooth
-from nnunet_ext.networks.blocks import NEVER_LOGIT, Block, UpBlock
+from nnunet_ext.networks.blocks import NEVER_LOGIT, Block, UpBlock, max_pooled
 from nnunet_ext.networks.context import UPSIDE_DOWN
 
 HEADS = 16  # spare outputs let the bundled weights start training on other structures
@@ -24,6 +24,7 @@ WALL_RING = (0.07, 0.22)  # of the blurred pool: two to three pixels outside it
 
 Signs = tuple[int, int, int]  # along z, y and x
 MIRRORS: tuple[Signs, ...] = ((1, 1, 1), (-1, 1, -1), (1, -1, -1), (-1, -1, 1))
+USUAL_MIRRORS = MIRRORS[:2]  # which give most of the gain
 
 
 class Reading(NamedTuple):
@@ -96,7 +97,7 @@ class ContextNet(nn.Module):
     def forward(self, windows: Tensor) -> Tensor:
         """For the stock command. Stills, and the two key frames of a cine, are mirrored."""
         is_key = (windows[:, 1:3] == windows[:, :1]).flatten(2).all(dim=2).any()
-        return self.vetoed(self.read_mirrored(windows, MIRRORS if is_key else MIRRORS[:1]))
+        return self.vetoed(self.read_mirrored(windows, USUAL_MIRRORS if is_key else MIRRORS[:1]))
 
     def read_mirrored(self, windows: Tensor, mirrors: Sequence[Signs]) -> Reading:
         passes = []
@@ -116,9 +117,9 @@ class ContextNet(nn.Module):
         windows = windows.to(self.head.weight.dtype)
         image = windows[:, :1]
         skips = [self.stem(image.clone(memory_format=torch.channels_last))]
-        x = torch.cat([F.max_pool2d(skips[0], 2), self.context(self._context(windows))], dim=1)
+        x = torch.cat([max_pooled(skips[0]), self.context(self._context(windows))], dim=1)
         for stage, block in enumerate(self.down):
-            skips.append(block(F.max_pool2d(skips[-1], 2) if stage else x))
+            skips.append(block(max_pooled(skips[-1]) if stage else x))
         x = self.bottom(skips.pop())
         for stage in reversed(range(len(self.up))):
             x = self.up[stage](x, skips[stage])

@@ -74,6 +74,11 @@ def test_a_thin_short_axis_stack_that_breath_holds_have_sheared_is_not(phantom):
     assert doubt.axes is None and found.shown[0, :, 0].sum() > 10
 
 
+def test_a_real_sheared_stack_is_read_as_it_was_acquired(data):
+    file = data / "acdc/training/patient094/patient094_frame01.nii.gz"
+    assert segment(load_model(tta=False), file)[1].axes is None
+
+
 def test_reorient_needs_only_the_image_and_a_transform_is_followed(
     isotropic, true_axes, cine_files, cli, tmp_path
 ):
