@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py DATA WORK JOB...
 
-JOB is cine, stills, analyze, whole_heart, volumes, full_size, propagation, training, cohort,
-start or growth; without one, all run. 'volumes' needs the model that
+JOB is cine, stills, analyze, whole_heart, volumes, full_size, propagation, training, cohort
+or start; without one, all run. 'volumes' needs the model that
 'experiments.py WORK free-running' trains. Run nothing else meanwhile.
 """
 
@@ -344,60 +344,6 @@ def start(data, work):
     report("a bad path", ours("analyze", "nowhere", "-o", work / "unused", expect=2))
 
 
-def growth(data, work):
-    """Each command on a usual input and on one ten times as large."""
-    subjects = sorted(data.glob("acdc/training/*"))
-    series, (image, truth) = read_series(data / STUDY), large_phantom(work, 96, 1.6, aligned=True)
-    volume = read_series(image)
-    for times in (1, 10):
-        folder = work / f"growth{times}"
-        remove(folder)
-        for subject in subjects[: 10 * times]:
-            shutil.copytree(subject, folder / "acdc" / subject.name, copy_function=shutil.copyfile)
-            for file in subject.glob("*_gt.nii.gz"):
-                labels = read_segmentation(file, {1: 3, 2: 2, 3: 1})
-                write_segmentation(
-                    folder / "found" / file.name.replace("_gt", ""),
-                    replace(labels, labels=np.roll(labels.labels, 1, -1)),
-                )
-        report(
-            f"convert, {10 * times} subjects",
-            ours("convert", "acdc", folder / "acdc", "-d", 830, "--overwrite"),
-        )
-        options = (
-            "--prediction",
-            folder / "found",
-            "--reference-labels",
-            "lv=3,myo=2,rv=1",
-            "-o",
-            folder / "scores",
-        )
-        report(
-            f"evaluate, {20 * times} volumes",
-            ours("evaluate", "--reference", folder / "acdc", *options),
-        )
-        write_series(
-            folder / "cine.nii.gz", replace(series, pixels=series.pixels.repeat(times, axis=0))
-        )
-        report(
-            f"analyze, {20 * times} frames",
-            ours("analyze", folder / "cine.nii.gz", "-o", folder / "result"),
-        )
-        options = "--segmentation", folder / "result/segmentation.nii.gz", "-o", folder / "again"
-        report(
-            f"measures and report, {20 * times} frames",
-            ours("analyze", folder / "cine.nii.gz", *options),
-        )
-        write_series(
-            folder / "volume.nii.gz", replace(volume, pixels=volume.pixels.repeat(times, axis=0))
-        )
-        write_segmentation(folder / "heart.nii.gz", replace(truth, labels=truth.labels[:1]))
-        options = "--segmentation", folder / "heart.nii.gz", "-o", folder / "turned.nii.gz"
-        report(
-            f"reorient, {20 * times} x 96^3", ours("reorient", folder / "volume.nii.gz", *options)
-        )
-
-
 def main(data, work, *names):
     work = Path(work).absolute()
     os.environ.update({name: str(work / name) for name in FOLDERS})
@@ -414,7 +360,6 @@ def main(data, work, *names):
             training,
             cohort,
             start,
-            growth,
         )
     }
     for name in names or jobs:

@@ -42,10 +42,20 @@ def tune_cpu() -> None:
         torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
     elif usable_cores() < (os.cpu_count() or 1):
         os.environ["OMP_NUM_THREADS"] = str(usable_cores())
-    if platform.libc_ver()[0] == "glibc":
+    if glibc := _glibc():
         for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(setting, KEPT_BYTES)
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)  # so that threads reuse it too
+            glibc.mallopt(setting, KEPT_BYTES)
+        glibc.mallopt(_M_ARENA_MAX, 1)  # so that threads reuse it too
+
+
+def release_memory() -> None:
+    """Give back the freed blocks that small, lasting ones keep from being used again."""
+    if glibc := _glibc():
+        glibc.malloc_trim(0)
+
+
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def check_device(name: "str | torch.device") -> str:

@@ -2,11 +2,13 @@
 
     python benchmarks/bundled/accuracy.py RAW_DATASET DATA PART... [--model FOLDER]
 
-PART is acdc, scanners, faults, volumes, radial, hvsmr, cines, steadiness or cine_volumes.
+PART is acdc, stock, scanners, faults, volumes, radial, hvsmr, cines, steadiness or cine_volumes.
 RAW_DATASET is the folder in nnUNet_raw that the model card's commands make.
 """
 
 import argparse
+import subprocess
+import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,7 +24,7 @@ from nnunet_ext.errors import InputError
 from nnunet_ext.evaluation.overlap import dice
 from nnunet_ext.imaging.geometry import Grid, bounding_box
 from nnunet_ext.imaging.io.label_files import read_segmentation
-from nnunet_ext.imaging.io.scans import read_series
+from nnunet_ext.imaging.io.scans import read_series, write_series
 from nnunet_ext.imaging.labels import LV, MYO, RV, VENTRICLES
 from nnunet_ext.imaging.resampling import labels_on
 from nnunet_ext.imaging.series import Series
@@ -123,7 +125,7 @@ def summarise(title, rows, worst=3):
 
 def acdc(trial):
     """With the settings that whole cines get, with mirroring as stills get, and frame by frame."""
-    subjects, mirrored = list(trial.subjects()), load_model(trial.folder, tta=True)
+    subjects, mirrored = list(trial.subjects()), load_model(trial.folder)
     summarise("ACDC", [trial.score(*each) for each in subjects])
     summarise("ACDC, mirrored", [trial.score(*each, mirrored) for each in subjects])
     alone = [
@@ -135,6 +137,21 @@ def acdc(trial):
         for t in range(len(series))
     ]
     print("Each frame as a file of its own:", pd.DataFrame(alone).mean().round(4).to_dict())
+
+
+def stock(trial):
+    """ACDC through the stock command, with its default flags."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, series, _ in trial.subjects():
+            write_series(Path(folder, f"in/{name}_0000.nii.gz"), series)
+        line = "-i", f"{folder}/in", "-o", folder, "-m", trial.folder.path, "-f", "all"
+        command = ["nnUNetv2_predict_from_modelfolder", *line, "-device", trial.model.device.type]
+        subprocess.run(command, check=True, capture_output=True)
+        rows = [
+            overlaps(read_segmentation(Path(folder, f"{name}.nii.gz")).standard(), truth)
+            for name, _, truth in trial.subjects()
+        ]
+    print("The stock command:", pd.DataFrame(rows).mean().round(4).to_dict())
 
 
 def scanners(trial):
@@ -291,7 +308,7 @@ def cine_volumes(trial):
 
 
 if __name__ == "__main__":
-    parts = (acdc, scanners, faults, volumes, radial, hvsmr, cines, steadiness, cine_volumes)
+    parts = (acdc, stock, scanners, faults, volumes, radial, hvsmr, cines, steadiness, cine_volumes)
     by_name = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser()
     parser.add_argument("folders", nargs=2, type=Path)

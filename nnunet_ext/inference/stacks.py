@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nnunet_ext.hardware import release_memory
 from nnunet_ext.imaging.geometry import bounding_box
 from nnunet_ext.imaging.separable import along_axes, cubic_matrix
 from nnunet_ext.imaging.series import Series
@@ -23,6 +24,7 @@ from nnunet_ext.networks.context_net import Reading
 from nnunet_ext.networks.preparation import PLANS_KEY
 
 MARGIN_PIXELS, SMALLEST_PIXELS = 12, 112
+RELEASE_FRAMES = 50
 SCOUTS = ((4, 1.3), (12, 1.0))  # slices and pixel size of a first look, and of one if that fails
 
 
@@ -119,6 +121,8 @@ def segment_stack(
         ):
             sketches.append(sketch)
             advance(1 / len(series))
+            if not len(sketches) % RELEASE_FRAMES:
+                release_memory()
         frames = settle(
             model, sketches, series.grid.voxel_ml, stills=series.stills, step=step, divide=True
         )

@@ -13,7 +13,7 @@ from nnunet_ext.imaging.heart_axes import TYPICAL_AXES, axes_from_labels
 from nnunet_ext.imaging.labels import BACKGROUND, LV, MYO, RV
 from nnunet_ext.imaging.segmentation import Segmentation
 from nnunet_ext.measures.orientation import base_is_last
-from nnunet_ext.measures.sections import Sections, bare_share, grown, per_image
+from nnunet_ext.measures.sections import Sections, bare_share, grown, in_runs, per_image
 from nnunet_ext.measures.size import adult_sized, has_volume, heart_scale
 from nnunet_ext.measures.volumes import main_slice, papillary_name
 
@@ -57,7 +57,7 @@ class Planes:
     @cached_property
     def bare(self) -> np.ndarray:
         """Per ``(frame, z)``, the share of the pool's rim that has no wall."""
-        return bare_share(self.labels == LV, self.labels == MYO)
+        return in_runs(lambda few: bare_share(few == LV, few == MYO))(self.labels)
 
     def obliquity(self, frame: int) -> tuple[float, float]:
         """The LV's tilt against z in degrees, and its elongation in plane."""
@@ -184,9 +184,9 @@ class Anatomy:
     @cached_property
     def further_in_planes(self) -> np.ndarray:
         """Where the ``planes`` hold a further structure, or voxels that nobody has labelled."""
-        if self.kind == Kind.VOLUME:
-            return self.short_axis_cuts[1] > RV
-        return self._cropped(self.segmentation.labels) > RV
+        is_cut = self.kind == Kind.VOLUME
+        labels = self.short_axis_cuts[1] if is_cut else self._cropped(self.segmentation.labels)
+        return labels > RV if labels.max() > RV else np.broadcast_to(False, labels.shape)
 
     def from_apex(self, per_slice: np.ndarray) -> np.ndarray:
         """A ``(frame, slice, ...)`` array of the standard order in that of ``slices``."""

@@ -67,7 +67,6 @@ def per_image(masks: np.ndarray) -> np.ndarray:
     return np.count_nonzero(masks, axis=(-2, -1))
 
 
-@in_runs
 def bare_share(pool: np.ndarray, wall: np.ndarray) -> np.ndarray:
     """The share of each pool's rim that is not wall."""
     rim = grown(pool) & ~pool

@@ -62,3 +62,9 @@ def test_a_slight_change_in_the_answers_moves_little_and_divides_one_slice_at_mo
 
 def test_the_tip_and_a_spoiled_slice_stay_whole():
     assert counted([0.5, 20, -30, 20, 20], areas=(2, 9, 9, 10, 9)).tolist() == [[1] * 5]
+
+
+def test_a_basal_slice_that_is_the_widest_or_shrinks_still_counts_in_part():
+    odds = odds_of([[20, 20, 20], [20, 20, -0.5]], stills=True)
+    for areas in ([[5, 9, 30], [3, 5, 4]], [[5, 9, 9], [3, 9, 2]]):
+        assert 0.2 < shares(odds, np.array(areas), stills=True)[1, 2] < 0.5

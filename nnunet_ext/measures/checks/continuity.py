@@ -38,8 +38,11 @@ def _along_the_stack(case: Case) -> Iterator[Reading]:
             bulge = case.percent(areas - np.maximum(below, above), value) * inside
             yield Reading("bulge_percent", bulge, "The LV is much larger than in the next slices")
     for title, value in POOLS.items():
-        masks, areas = case.planes.labels == value, case.planes.counts[..., value]
-        shared = np.pad(per_image(masks[:, 1:] & masks[:, :-1]), ((0, 0), (1, 1)))
+        masks, areas = (
+            (each == value for each in case.planes.labels),
+            case.planes.counts[..., value],
+        )
+        shared = np.pad([per_image(each[1:] & each[:-1]) for each in masks], ((0, 0), (1, 1)))
         beside = np.pad(areas, ((0, 0), (1, 1)))
         possible = np.minimum(areas, np.maximum(beside[:, :-2], beside[:, 2:]))
         judged = case.percent(possible, value) > ALIGNED_PERCENT
@@ -50,8 +53,11 @@ def _along_the_stack(case: Case) -> Iterator[Reading]:
 def _flicker(case: Case, value: int) -> Reading:
     """Labels that come and go: in a single frame, or more than once in a beat."""
     masks, areas = case.planes.labels == value, case.planes.counts[..., value]
-    before, after = np.roll(masks, 1, axis=0), np.roll(masks, -1, axis=0)
-    lost, gained = per_image(before & after & ~masks), per_image(masks & ~before & ~after)
+    lost, gained = np.zeros((2, *areas.shape))
+    for frame, own in enumerate(masks):
+        before, after = masks[frame - 1], masks[(frame + 1) % len(masks)]
+        lost[frame] = per_image(before & after & ~own)
+        gained[frame] = per_image(own & ~before & ~after)
     # The valves do leave the last slice for a moment at ES, and reach one more at ED.
     totals = case.planes.counts[..., value if value in POOLS.values() else LV].sum(axis=1)
     fullness = ((totals - totals.min()) / max(np.ptp(totals), 1))[:, None]

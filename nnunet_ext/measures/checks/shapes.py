@@ -1,6 +1,7 @@
 """Each short-axis image by itself: holes, specks, a wall in pieces, a ventricle cut short."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,6 @@ def _parts(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return parts, sizes, np.searchsorted(last, np.arange(1, count + 1))
 
 
-@in_runs
 def _strays(masks: np.ndarray, *, below: float = np.inf) -> np.ndarray:
     """Per ``(frame, z)``, the pixels apart from the image's largest part."""
     total = np.zeros(masks.shape[:2])
@@ -58,7 +58,6 @@ def _strays(masks: np.ndarray, *, below: float = np.inf) -> np.ndarray:
     return total
 
 
-@in_runs
 def _holes(masks: np.ndarray, empty: np.ndarray) -> np.ndarray:
     """Per ``(frame, z)``, the ``empty`` pixels that the masks enclose."""
     total = np.zeros(masks.shape[:2])
@@ -78,36 +77,57 @@ def _adrift(masks: np.ndarray) -> np.ndarray:
     )
 
 
+def _of_masks(function: Callable[..., np.ndarray], labels: np.ndarray, *values: int) -> np.ndarray:
+    """``function`` of where ``labels`` hold any of ``values``, a few frames at a time."""
+    return in_runs(lambda few: function(np.isin(few, values, kind="sort")))(labels)
+
+
+def _gaps(case: Case) -> Iterator[tuple[int, np.ndarray]]:
+    """Per ventricle, the pixels of its holes."""
+    planes, darkest = case.planes, None
+    if "myo" not in case.anatomy.segmentation.label_set:  # muscle within a pool has no label
+        blood = planes.pixels[np.isin(planes.labels, (LV, RV))]
+        darkest = _least_blood(case, np.median(blood)) if blood.size else None
+
+    @in_runs
+    def both(labels: np.ndarray, further: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+        empty = (labels == 0) & ~further
+        if darkest is not None:
+            empty &= pixels > darkest
+        left = (labels == LV) | (labels == MYO)
+        return np.stack([_holes(left, empty), _holes(labels == RV, empty)], axis=-1)
+
+    holes = both(planes.labels, case.anatomy.further_in_planes, planes.pixels)
+    # A wall without its pool, as in labels of the myocardium alone, is a ring round nothing.
+    yield LV, holes[..., 0] * case.sought[..., LV]
+    yield RV, holes[..., 1]
+
+
 def _pieces(case: Case) -> Iterator[Reading]:
     planes, label_set = case.planes, case.anatomy.segmentation.label_set
     labels, pixel_mm2 = planes.labels, planes.grid.spacing_mm[1:].prod()
-    pool, wall, right = (labels == value for value in (LV, MYO, RV))
     # A cut through a volume grazes the ends of a ventricle, which then falls apart by right.
     cut = case.anatomy.kind == Kind.VOLUME
-    empty = (labels == 0) & ~case.anatomy.further_in_planes
-    if "myo" not in label_set and (pool | right).any():  # muscle within a pool then has no label
-        empty &= planes.pixels > _least_blood(case, np.median(planes.pixels[pool | right]))
-    # A wall without its pool, as in labels of the myocardium alone, is a ring round nothing.
-    left = (pool | wall) & case.sought[..., LV, None, None]
-    for value, masks in ((LV, left), (RV, right)):
-        holes = _holes(masks, empty) * (case.inside(value, 2) if cut else 1) * pixel_mm2
+    for value, pixels in _gaps(case):
+        holes = pixels * (case.inside(value, 2) if cut else 1) * pixel_mm2
         yield Reading(
             "cut_hole_mm2" if cut else "hole_mm2", holes, f"The {NAMES[value]} has a hole"
         )
     single = {each.value for each in label_set if each.one_piece}
-    for value, masks in ((LV, pool), (RV, right)):
+    for value in (LV, RV):
         if value in single:
             below = SPECK_SHARE * planes.counts[..., RV].max() if value == RV else np.inf
-            specks = (_adrift(masks) if cut else _strays(masks, below=below)) * pixel_mm2
+            apart = _adrift if cut else partial(_strays, below=below)
+            specks = _of_masks(apart, labels, value) * pixel_mm2
             limit = "cut_speck_mm2" if cut else "speck_mm2"
             yield Reading(limit, specks, f"The {NAMES[value]} has stray pieces")
     if MYO in single and not cut:
         if case.anatomy.kind == Kind.LONG_AXIS:  # the plane may miss the apex
-            pieces = _strays(wall | pool)
+            pieces = _of_masks(_strays, labels, MYO, LV)
         else:
-            pieces = _strays(wall)
+            pieces = _of_masks(_strays, labels, MYO)
             if pieces.any() and not case.predicted:  # a person may draw papillary muscles as wall
-                pieces = _strays(wall & ~_within(pool, wall))
+                pieces = _strays((wall := labels == MYO) & ~_within(labels == LV, wall))
         yield Reading("wall_piece_mm2", pieces * pixel_mm2, "The wall is in pieces")
 
 
@@ -148,9 +168,11 @@ def _right_ventricle(case: Case) -> Iterator[Reading]:
     judged = case.inside(RV) & (case.percent(planes.counts[..., RV], RV) > 2 * JUDGED_PERCENT)
     if not judged.any():
         return
-    labels = planes.labels[judged]
-    box = bounding_box(labels == RV, (0, 4, 4))
-    labels, pixels = labels[box], planes.pixels[judged][box]
+    box = bounding_box((planes.labels == RV).any(axis=(0, 1)), 4)
+    labels, pixels, further = (
+        each[..., *box][judged]
+        for each in (planes.labels, planes.pixels, case.anatomy.further_in_planes)
+    )
     right = labels == RV
     apart = np.zeros(judged.shape)
     apart[judged] = ~(grown(grown(right)) & (labels == MYO)).any(axis=(1, 2))
@@ -159,9 +181,8 @@ def _right_ventricle(case: Case) -> Iterator[Reading]:
     if case.anatomy.kind == Kind.VOLUME and case.anatomy.segmentation.grid.is_stack:
         return  # cuts across thick slices blur the RV's wall away
     # Follow bright pixels outwards: a wall, however thin, stops that within a pixel or two.
-    blood = (pixels * right).sum(axis=(1, 2), dtype=float) / per_image(right)
-    bright = (pixels > _least_blood(case, blood)[:, None, None]) & (labels == 0)
-    bright &= ~case.anatomy.further_in_planes[judged][box]
+    blood = pixels.sum(axis=(1, 2), dtype=float, where=right) / per_image(right)
+    bright = (pixels > _least_blood(case, blood)[:, None, None]) & (labels == 0) & ~further
     reached = right
     for _ in range(3):
         step = grown(reached) & bright & ~reached

@@ -153,7 +153,7 @@ class nnUNetTrainerCineContext_atria(nnUNetTrainerCineContext_finish):
     """Its third stage, once whole cines with their atria have been labelled by the second."""
 
     schedule = nnUNetTrainerCineContext_finish.schedule | {
-        "num_epochs": 12,
+        "num_epochs": 9,
         "initial_lr": 4e-4,
         "effects": 0.8,
     }
