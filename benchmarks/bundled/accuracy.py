@@ -278,7 +278,7 @@ def variants(series, labels, rng):
     pixels, box = series.pixels.astype(np.float32), bounding_box(labels.any(axis=0), (99, 22, 22))
     yield ndimage.rotate(pixels, 35, (2, 3), order=3).clip(0)
     yield np.rot90(pixels, 1, (2, 3))
-    yield ndimage.shift(pixels, (0, 0, 7.5, -4.3), order=3).clip(0)
+    yield np.array([[ndimage.shift(each, (7.5, -4.3)) for each in f] for f in pixels]).clip(0)
     yield np.pad(pixels, ((0, 0), (0, 0), (41, 70), (90, 23)))
     yield pixels[:, *box]
     yield np.pad(pixels[:, *box], ((0, 0), (0, 0), (60, 60), (60, 60)))

@@ -39,7 +39,7 @@ def _specks(mask: np.ndarray, share: float, least: float = 0) -> np.ndarray:
     parts, count = ndimage.label(mask, _CORNERS)
     if count == np.count_nonzero(mask.any(axis=(1, 2))):
         return np.zeros_like(mask)
-    sizes = np.bincount(parts.ravel())
+    sizes = np.bincount(parts.ravel()) + np.linspace(0, 0.5, count + 1)  # no two are the largest
     sizes[0] = 0
     size = sizes[parts]
     largest = size.max(axis=(1, 2), keepdims=True)

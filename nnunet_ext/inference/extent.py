@@ -24,7 +24,9 @@ def presence(logits: np.ndarray, pools: np.ndarray, *, stills: bool, step: int =
     for group in np.flatnonzero(np.ptp(fullness, axis=0)):
         order = fullness[:, group].argsort()
         logits[order, :, group] = _rising(logits[order, :, group])
-    taken = _best_run(logits.clip(SURE_OUT, SURE_IN))
+    # A scrap beyond the apex must not outvote the slice before it.
+    size = ((pools + 1) / (TIP * pools.max(axis=1, keepdims=True) + 1)).clip(max=1)
+    taken = _best_run(logits.clip(SURE_OUT, SURE_IN) * np.where(logits > 0, size, 1))
     # A slice that the others outvote is as doubtful as can be.
     return special.expit(np.where(taken == (logits > 0), logits, np.where(taken, 0.1, -0.1)))
 

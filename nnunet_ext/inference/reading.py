@@ -10,7 +10,7 @@ from nnunet_ext.hardware import batch_voxels
 from nnunet_ext.inference.extent import TIP
 from nnunet_ext.inference.model import Model
 from nnunet_ext.inference.threads import side_by_side
-from nnunet_ext.inference.turns import VIEWS, Turns, heart_angle
+from nnunet_ext.inference.turns import VIEWS, heart_angle, turned
 from nnunet_ext.motion.flow import optical_flow
 from nnunet_ext.motion.warping import smooth, warp
 from nnunet_ext.networks.context import windows
@@ -42,19 +42,21 @@ def read_windows(model: Model, images: Tensor, mirrors: Sequence[Signs] = MIRROR
 
 @torch.inference_mode()
 def _read(model: Model, images: Tensor, mirrors: Sequence[Signs], views: range) -> Reading:
-    """All slices in ``mirrors``. Where much hangs on whether one counts, ``views`` decide."""
+    """All slices in ``mirrors``. Doubtful ones get both usual mirrors, and ``views`` decide."""
     reading = read_windows(model, images, mirrors)
     shares = reading.shapes[..., ::4, ::4].softmax(dim=1)
     masks = torch.einsum("gc,scyx->sgyx", model.networks[0].members, shares)
     areas = masks.sum(dim=(2, 3))
     doubtful = (reading.presence.abs() < DOUBTFUL_LOGIT) & (areas > TIP * areas.amax(dim=0))
     if len(rows := doubtful.any(dim=1).nonzero()[:, 0]):
-        believed = masks * reading.presence.sigmoid()[..., None, None]
-        turns = Turns(heart_angle(believed.sum(dim=0)), views)
-        turned = turns.back(read_windows(model, turns.of(images[rows])), images.shape[2:])
-        own_share = len(mirrors) / (len(mirrors) + len(views))
-        reading.shapes[rows] = turned.shapes.lerp(reading.shapes[rows], own_share)
-        reading.presence[rows] = turned.presence
+        few = images[rows]
+        angle = heart_angle((masks * reading.presence.sigmoid()[..., None, None]).sum(dim=0))
+        answers = read_windows(model, torch.cat([turned(few, angle, view) for view in views]))
+        reading.presence[rows] = answers.presence.unflatten(0, (len(views), -1)).mean(dim=0)
+        if other := [each for each in USUAL_MIRRORS if each not in mirrors]:
+            reading.shapes[rows] = (
+                reading.shapes[rows] + read_windows(model, few, other).shapes
+            ) / 2
     return reading
 
 

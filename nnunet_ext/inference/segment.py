@@ -25,7 +25,8 @@ from nnunet_ext.measures.doubt import Doubt
 
 Advance = Callable[[float], None]  # told each share of the scan as it is done
 STRANGE_SHARE = 0.09  # of close calls, above which the slices may not be short-axis ones
-MOST_OPEN, ROUND_ELONGATION = 0.3, 1.2  # the share of open rings; a ring's length over its width
+MOST_OPEN = 0.2  # of the LV's rings
+MOST_ELONGATION, TILTED_ELONGATION = 1.33, 1.2  # of those rings, and of a tilted stack's
 
 
 def segment(
@@ -83,9 +84,9 @@ def _is_strange(frame: Prediction, grid: Grid) -> bool:
     labels = order.apply(frame.labels[bounding_box(frame.labels, 1)])[None]
     planes = Planes(labels, labels, grid.reordered(order))
     open_share = np.mean(planes.bare[planes.counts[..., LV] > 0] > OPEN_RING_SHARE)
-    # Breath-holds tilt a stack too, but leave its rings round and closed.
-    is_round = planes.obliquity(0)[1] < ROUND_ELONGATION and open_share < MOST_OPEN / 2
-    return bool(open_share > MOST_OPEN or (planes.is_off_axis(0) and not is_round))
+    # A tilt alone says little: breath-holds tilt a stack too, but leave its rings round and closed.
+    longest = TILTED_ELONGATION if planes.is_off_axis(0) else MOST_ELONGATION
+    return bool(open_share > MOST_OPEN or planes.obliquity(0)[1] > longest)
 
 
 def _by_slices(model: Model, scan: Scan, advance: Advance) -> Iterator[Prediction]:

@@ -1,17 +1,13 @@
 """Views of a slice at fixed angles to the heart, which are the same however the scan is turned."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from scipy import ndimage
 from torch import Tensor
 
 from nnunet_ext.networks.context import UPSIDE_DOWN
-from nnunet_ext.networks.context_net import Reading
 
 VIEWS = 6
 
@@ -24,41 +20,16 @@ def heart_angle(masks: Tensor) -> float:
     return math.atan2(*np.subtract(second, first))
 
 
-@dataclass(frozen=True)
-class Turns:
-    """Some of the ``VIEWS``. They are evenly spaced, and every other one is from behind."""
+def turned(windows: Tensor, angle: float, view: int) -> Tensor:
+    """``(slice, 7, y, x)`` windows on a square, in one of the ``VIEWS`` of a heart at ``angle``.
 
-    angle: float
-    views: range
-
-    def of(self, windows: Tensor) -> Tensor:
-        """``(slice, 7, y, x)`` windows in each view in turn, on a square."""
-        square, sides = [max(windows.shape[2:])] * 2, (windows, windows[:, UPSIDE_DOWN])
-        turned = [
-            _moved(sides[view % 2], self._matrix(view), square, "bicubic", "zeros")
-            for view in self.views
-        ]
-        return torch.cat(turned).clamp_(0, 1)
-
-    def back(self, reading: Reading, size: Sequence[int]) -> Reading:
-        """The mean of the answers for those, on the windows' own ``size``."""
-        parts = zip(self.views, *(each.chunk(len(self.views)) for each in reading), strict=True)
-        return Reading.mean(
-            [
-                Reading(_moved(shapes, self._matrix(view).T, size, "bilinear", "border"), presence)
-                for view, shapes, presence in parts
-            ]
-        )
-
-    def _matrix(self, view: int) -> Tensor:
-        angle, sign = self.angle + math.tau * view / VIEWS, (-1) ** view
-        cos, sin = math.cos(angle), math.sin(angle)
-        return torch.tensor([[cos, -sign * sin], [sin, sign * cos]])
-
-
-def _moved(images: Tensor, matrix: Tensor, size: Sequence[int], mode: str, padding: str) -> Tensor:
-    """``matrix`` leads from new pixels to old ones, as x and y from the middle."""
-    old, new = (torch.tensor(tuple(each)[::-1]) for each in (images.shape[2:], size))
-    affine = F.pad(matrix * new / old[:, None], (0, 1)).to(images.device)
-    grid = F.affine_grid(affine[None], [1, 1, *size], align_corners=False)
-    return F.grid_sample(images, grid.expand(len(images), -1, -1, -1), mode, padding, False)
+    The views are evenly spaced, and every other one is from behind.
+    """
+    angle, sign = angle + math.tau * view / VIEWS, (-1) ** view
+    cos, sin, (height, width) = math.cos(angle), math.sin(angle), windows.shape[2:]
+    side = max(height, width)
+    matrix = np.array([[cos, -sign * sin, 0], [sin, sign * cos, 0]]) * side / [[width], [height]]
+    grid = F.affine_grid(windows.new_tensor(matrix)[None], [1, 1, side, side], align_corners=False)
+    seen = windows if sign > 0 else windows[:, UPSIDE_DOWN]
+    grids = grid.expand(len(seen), -1, -1, -1)
+    return F.grid_sample(seen, grids, "bicubic", align_corners=False).clamp_(0, 1)

@@ -97,7 +97,7 @@ class ContextNet(nn.Module):
     def forward(self, windows: Tensor) -> Tensor:
         """For the stock command. Stills, and the two key frames of a cine, are mirrored."""
         is_key = (windows[:, 1:3] == windows[:, :1]).flatten(2).all(dim=2).any()
-        return self.vetoed(self.read_mirrored(windows, USUAL_MIRRORS if is_key else MIRRORS[:1]))
+        return self.vetoed(self.read_mirrored(windows, MIRRORS if is_key else MIRRORS[:1]))
 
     def read_mirrored(self, windows: Tensor, mirrors: Sequence[Signs]) -> Reading:
         passes = []

@@ -36,7 +36,6 @@ RECIPES = {
     "nnUNetTrainerCineUNet_paper": _PAPER,
     "nnUNetTrainerCineContext": _CONTEXT,
     "nnUNetTrainerCineContext_finish": _CONTEXT,
-    "nnUNetTrainerCineContext_atria": _CONTEXT,
     "nnUNetTrainerCineContext_quick": _CONTEXT,
     "nnUNetTrainerFreeRunning": Recipe("FreeRunningPlanner", "FreeRunningPlans", *_VOLUMES),
     "nnUNetTrainerFreeRunning_quick": Recipe(

@@ -60,3 +60,9 @@ def test_cubic_interpolation_is_exact_for_a_parabola_and_blank_outside(seed):
     found = cubic_matrix(positions, 20) @ parabola(np.arange(20))
     np.testing.assert_allclose(found, parabola(positions), atol=1e-3)
     assert not cubic_matrix(np.array([-0.6, 19.6]), 20).any()
+
+
+def test_of_two_equal_specks_only_one_stays():
+    labels = np.zeros((2, 20, 20), np.uint8)
+    labels[0] = labels[1, :2, :2] = labels[1, 9:11, 9:11] = RV
+    assert np.count_nonzero(tidy_contours(labels, VENTRICLES)[1]) == 4

@@ -28,6 +28,13 @@ def test_an_atrium_that_is_half_believed_past_the_valve_plane_is_left_out():
     assert taken([20, 20, 20, -20, 2, -20]) == [[1, 1, 1, 0, 0, 0]]
 
 
+def test_a_scrap_beyond_the_apex_does_not_outvote_the_slice_before_it():
+    logits = np.array([[8, -3, 20, 20]], float)[..., None]
+    for pools, expected in (([2, 0, 50, 90], [0, 0, 1, 1]), ([40, 0, 50, 90], [1, 1, 1, 1])):
+        odds = presence(logits, np.reshape(pools, logits.shape), stills=True)
+        assert (odds.ravel() >= 0.5).tolist() == expected
+
+
 def test_no_slice_counts_where_none_is_believed():
     assert taken([-1, -5, -1]) == [[0, 0, 0]]
 

@@ -149,16 +149,6 @@ class nnUNetTrainerCineContext_finish(nnUNetTrainerCineContext):
     }
 
 
-class nnUNetTrainerCineContext_atria(nnUNetTrainerCineContext_finish):
-    """Its third stage, once whole cines with their atria have been labelled by the second."""
-
-    schedule = nnUNetTrainerCineContext_finish.schedule | {
-        "num_epochs": 9,
-        "initial_lr": 4e-4,
-        "effects": 0.8,
-    }
-
-
 class nnUNetTrainerCineContext_quick(nnUNetTrainerCineContext):
     """Minutes on a CPU: enough to fine-tune the bundled weights."""
 
