@@ -42,21 +42,23 @@ def read_windows(model: Model, images: Tensor, mirrors: Sequence[Signs] = MIRROR
 
 @torch.inference_mode()
 def _read(model: Model, images: Tensor, mirrors: Sequence[Signs], views: range) -> Reading:
-    """All slices in ``mirrors``. Doubtful ones get both usual mirrors, and ``views`` decide."""
+    """All slices in ``mirrors``. Doubtful ones get more, and are decided in ``views``, if any."""
     reading = read_windows(model, images, mirrors)
     shares = reading.shapes[..., ::4, ::4].softmax(dim=1)
     masks = torch.einsum("gc,scyx->sgyx", model.networks[0].members, shares)
     areas = masks.sum(dim=(2, 3))
     doubtful = (reading.presence.abs() < DOUBTFUL_LOGIT) & (areas > TIP * areas.amax(dim=0))
-    if len(rows := doubtful.any(dim=1).nonzero()[:, 0]):
-        few = images[rows]
-        angle = heart_angle((masks * reading.presence.sigmoid()[..., None, None]).sum(dim=0))
+    if not len(rows := doubtful.any(dim=1).nonzero()[:, 0]):
+        return reading
+    few, wanted = images[rows], USUAL_MIRRORS if views else MIRRORS
+    believed = (masks * reading.presence.sigmoid()[..., None, None]).sum(dim=0)
+    if others := [each for each in wanted if each not in mirrors]:
+        for own, other in zip(reading, read_windows(model, few, others), strict=True):
+            own[rows] = other.lerp(own[rows], len(mirrors) / len(wanted))
+    if views:
+        angle = heart_angle(believed)
         answers = read_windows(model, torch.cat([turned(few, angle, view) for view in views]))
         reading.presence[rows] = answers.presence.unflatten(0, (len(views), -1)).mean(dim=0)
-        if other := [each for each in USUAL_MIRRORS if each not in mirrors]:
-            reading.shapes[rows] = (
-                reading.shapes[rows] + read_windows(model, few, other).shapes
-            ) / 2
     return reading
 
 
@@ -75,19 +77,21 @@ def read_frames(
     *,
     stills: bool,
     chosen: slice = slice(None),
+    upright: bool = False,
 ) -> Iterator[T]:
     """What ``finish`` makes of each frame's answers for the ``chosen`` slices.
 
     ``stack`` gives a frame's ``(z, y, x)`` images. In a cine, each frame's shapes are averaged with
     those of its two neighbours, warped onto it by optical flow. Every other frame is then read in
     a mirror, which gives the gain of mirroring at no cost. Only a few frames are held at a time.
+    ``upright`` images were cut along the heart's axes, so turning them would add nothing.
     """
     key_stacks = torch.stack([stack(key) for key in keys])
     first = keys[brighter(key_stacks)]  # whichever frame was saved first
 
     def alone(frame: int) -> tuple[Tensor, Reading]:
         images = windows(stack(frame), key_stacks, step, chosen)
-        mirrors, views = MIRRORS if model.tta else USUAL_MIRRORS, range(VIEWS)
+        mirrors, views = MIRRORS if model.tta else USUAL_MIRRORS, range(0 if upright else VIEWS)
         if not model.mirrors(frames):
             half = 0 if stills else (frame - first) % frames % 2
             mirrors, views = (USUAL_MIRRORS[half],), views if stills else views[half::2]

@@ -49,6 +49,7 @@ def segment_whole_heart(
             partial(Sketch.of, model),
             stills=stills,
             chosen=slab.inner,
+            upright=True,
         ):
             sketches.append(sketch)
             advance(1 / scan.frames)

@@ -64,7 +64,7 @@ def test_the_headline_dice_and_ef_error(subjects, model):
         scores += [dc(a == value, b == value) for a, b in pairs for value in (LV, MYO, RV)]
         errors.append(abs(ef(found) - ef(truth.labels)))
     assert np.mean(scores) == pytest.approx(0.924, abs=0.001)
-    assert np.mean(errors) == pytest.approx(2.8, abs=0.1)
+    assert np.mean(errors) == pytest.approx(2.5, abs=0.1)
 
 
 def test_a_slice_of_noise_cuts_nothing_off_and_is_named(subjects, model):

@@ -58,3 +58,16 @@ def test_an_offset_in_the_grey_values_changes_no_finding(cine):
         for offset in (0.0, 5.0 * series.pixels.max())
     )
     assert raised["quality_findings"] == plain["quality_findings"]
+
+
+def test_a_few_frames_that_end_before_es_need_review_until_ed_and_es_are_named(cine):
+    early = replace(cine[0], pixels=cine[0].pixels[:3])
+    for phases, expected in (({}, True), ({"ed": 0, "es": 2}, False)):
+        assert ("cycle" in [each.check for each in analyze(early, **phases).findings]) == expected
+
+
+def test_a_slice_that_does_not_beat_is_named(cine):
+    pixels = cine[0].pixels[[0, 4]]
+    pixels[1, 8] = pixels[0, 8]
+    findings = analyze(replace(cine[0], pixels=pixels)).findings
+    assert [each.slices for each in findings if "every frame" in each.reason] == [(8,)]

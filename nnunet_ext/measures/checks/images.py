@@ -71,6 +71,7 @@ def _along_the_stack(
     steps = np.exp(np.abs(np.diff(np.log(spread.clip(1e-12)), axis=1)))
     steps = np.pad(steps, ((0, 0), (1, 1)), "edge")
     twins = np.pad((pixels[:, 1:] == pixels[:, :-1]).all(axis=(2, 3)), ((0, 0), (1, 1)))
+    frozen = np.all([(each == pixels[0]).all(axis=(1, 2)) for each in pixels], axis=0)
     readings = {
         "unlike_percent": (
             100 * (1 - np.maximum(alike[:, :-1], alike[:, 1:])),
@@ -85,6 +86,7 @@ def _along_the_stack(
             "The image is much brighter or darker than the other slices",
         ),
         "copied_image": (twins[:, :-1] | twins[:, 1:], "Two slices hold the same image"),
+        "frozen_image": (frozen & ~frozen.all(), "A slice holds the same image in every frame"),
     }
     for limit, (value, reason) in readings.items():
         yield Reading(limit, value * filled, reason, own_slices=True)

@@ -34,6 +34,7 @@ LIMITS = {
     "lv_roughness_percent": Limit("roughness", 9, 20),
     "rv_roughness_percent": Limit("roughness", 14),
     "beats": Limit("cycle", 1, 1),
+    "few_frames": Limit("cycle", 0),
     "open_cycle_percent": Limit("cycle", 30),
     # Completeness
     "one_phase": Limit("phases", 0),
@@ -84,6 +85,7 @@ LIMITS = {
     "grain_factor": Limit("spoiled_slice", 2.6),
     "contrast_factor": Limit("spoiled_slice", 2),
     "copied_image": Limit("spoiled_slice", 0),
+    "frozen_image": Limit("spoiled_slice", 0),
     "unlike_frame_percent": Limit("spoiled_frame", 20),
     # The model
     "foreign_view": Limit("scan_kind", 0, 0),

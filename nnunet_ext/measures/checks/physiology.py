@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from nnunet_ext.imaging.labels import LV
+from nnunet_ext.imaging.series import MIN_CINE_FRAMES
 from nnunet_ext.measures.checks.reading import POOLS, Case, Reading
 from nnunet_ext.measures.rates import beats_in
 from nnunet_ext.measures.size import pixel_mm2
@@ -19,6 +20,9 @@ def check_physiology(case: Case) -> Iterator[Reading]:
     yield from _balance(case)
     if case.is_cycle:
         yield from _curves(case)
+    elif case.predicted and not case.chosen and 2 < len(case.anatomy.pixels) < MIN_CINE_FRAMES:
+        reason = "So few frames may miss ED or ES. If they do not, name both (--ed, --es)"
+        yield Reading("few_frames", 1, reason)
 
 
 def _plausibility(case: Case) -> Iterator[Reading]:
