@@ -91,7 +91,8 @@ def read_frames(
 
     def alone(frame: int) -> tuple[Tensor, Reading]:
         images = windows(stack(frame), key_stacks, step, chosen)
-        mirrors, views = MIRRORS if model.tta else USUAL_MIRRORS, range(0 if upright else VIEWS)
+        mirrors = MIRRORS if model.tta or upright else USUAL_MIRRORS
+        views = range(0 if upright else VIEWS)
         if not model.mirrors(frames):
             half = 0 if stills else (frame - first) % frames % 2
             mirrors, views = (USUAL_MIRRORS[half],), views if stills else views[half::2]

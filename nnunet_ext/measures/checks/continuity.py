@@ -38,10 +38,8 @@ def _along_the_stack(case: Case) -> Iterator[Reading]:
             bulge = case.percent(areas - np.maximum(below, above), value) * inside
             yield Reading("bulge_percent", bulge, "The LV is much larger than in the next slices")
     for title, value in POOLS.items():
-        masks, areas = (
-            (each == value for each in case.planes.labels),
-            case.planes.counts[..., value],
-        )
+        areas = case.planes.counts[..., value]
+        masks = (each == value for each in case.planes.labels)
         shared = np.pad([per_image(each[1:] & each[:-1]) for each in masks], ((0, 0), (1, 1)))
         beside = np.pad(areas, ((0, 0), (1, 1)))
         possible = np.minimum(areas, np.maximum(beside[:, :-2], beside[:, 2:]))
