@@ -170,7 +170,7 @@ def _right_ventricle(case: Case) -> Iterator[Reading]:
         return
     box = bounding_box((planes.labels == RV).any(axis=(0, 1)), 4)
     labels, pixels, further = (
-        each[..., *box][judged]
+        each[:, :, *box][judged]
         for each in (planes.labels, planes.pixels, case.anatomy.further_in_planes)
     )
     right = labels == RV
