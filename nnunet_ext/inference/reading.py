@@ -14,10 +14,11 @@ from nnunet_ext.inference.turns import VIEWS, heart_angle, turned
 from nnunet_ext.motion.flow import optical_flow
 from nnunet_ext.motion.warping import smooth, warp
 from nnunet_ext.networks.context import windows
-from nnunet_ext.networks.context_net import MIRRORS, USUAL_MIRRORS, Reading, Signs
+from nnunet_ext.networks.context_net import MIRRORS, Reading, Signs
 
 T = TypeVar("T")
 
+USUAL_MIRRORS = MIRRORS[:2]  # which give most of the gain
 NEIGHBOUR_WEIGHT = 0.5  # of each neighbouring frame, where it matches perfectly
 DOUBTFUL_LOGIT = 4.0  # another view moves the decision on an end slice by up to this much
 MATCH = 0.08  # the difference in intensity at which a warped frame stops counting

@@ -24,7 +24,6 @@ WALL_RING = (0.07, 0.22)  # of the blurred pool: two to three pixels outside it
 
 Signs = tuple[int, int, int]  # along z, y and x
 MIRRORS: tuple[Signs, ...] = ((1, 1, 1), (-1, 1, -1), (1, -1, -1), (-1, -1, 1))
-USUAL_MIRRORS = MIRRORS[:2]  # which give most of the gain
 
 
 class Reading(NamedTuple):
