@@ -19,7 +19,7 @@ CPU_BATCH_VOXELS = 400_000  # more falls out of the cache
 CUDA_BATCH_VOXELS = 2**24  # more would pass the 32-bit indices of some kernels
 CUDA_BYTES_PER_VOXEL = 3000  # a generous bound for a full-size network in half precision
 KEPT_BYTES = 256 * 2**20
-YOUNG_OBJECTS = 50_000  # with fewer, a quarter of the imports' time goes on looking for cycles
+YOUNG_OBJECTS = 50_000  # between two searches for cycles
 
 
 def usable_cores() -> int:
@@ -30,6 +30,17 @@ def usable_cores() -> int:
     return min(cpu_count(), int(limit)) if limit.isdecimal() and int(limit) else cpu_count()
 
 
+class _SpareImports:
+    """What imports make lives for good. Searching it for cycles would add a fifth to their time."""
+
+    modules = 0
+
+    def __call__(self, phase: str, _: dict[str, int]) -> None:
+        if phase == "start" and self.modules != len(sys.modules):
+            self.modules = len(sys.modules)
+            gc.freeze()
+
+
 def tune_cpu() -> None:
     """Use no more threads than cores, and reuse freed tensors' memory.
 
@@ -37,6 +48,8 @@ def tune_cpu() -> None:
     the whole process, so it is for commands and our own workers, never for a user's program.
     """
     gc.set_threshold(YOUNG_OBJECTS, 2)
+    if not any(isinstance(each, _SpareImports) for each in gc.callbacks):
+        gc.callbacks.append(_SpareImports())
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads would spin
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
