@@ -1,5 +1,6 @@
 """Loading and running a trained network faster, without changing what it computes."""
 
+from itertools import product
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 from torch.overrides import TorchFunctionMode
 
-from nnunet_ext.networks.blocks import Block
+from nnunet_ext.networks.blocks import Block, UpBlock, relu_
 
 SMALL_VOLUME_ROWS = 20_480  # channels x depth x height; above it, PyTorch chooses well
 
@@ -49,6 +50,32 @@ class _ChannelsLastInstanceNorm(nn.InstanceNorm3d):
         return torch.addcmul(bias - mean * scale, x, scale, out=squares)
 
 
+class _MergedUpBlock(nn.Module):
+    """Enlarging and then convolving is one transposed convolution, with nothing to concatenate."""
+
+    SIDES = (slice(0, 1), slice(1, -1), slice(-1, None))
+
+    @torch.no_grad()
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        enlarge, join = block.enlarge, block.join[0]
+        own, skipped = (each.clone() for each in join.weight.chunk(2, dim=1))
+        own[..., 1, 1] += block.residual * torch.eye(len(own))
+        self.enlarged = nn.Parameter(F.conv2d(enlarge.weight, own, padding=2))
+        self.skipped = nn.Parameter(skipped)
+        biases = F.conv2d(enlarge.bias[:, None, None].expand(-1, 3, 3), own, join.bias, padding=1)
+        self.bias = nn.Parameter(biases[:, 1, 1].clone())
+        self.at_borders = nn.Parameter(biases - biases[:, 1:2, 1:2])  # where the padding has none
+
+    def forward(self, x: Tensor, skip: Tensor) -> Tensor:
+        y = F.conv2d(skip, self.skipped, self.bias, padding=1)
+        y += F.conv_transpose2d(x, self.enlarged, stride=2, padding=1)
+        for (i, rows), (j, columns) in product(enumerate(self.SIDES), repeat=2):
+            if (i, j) != (1, 1):
+                y[..., rows, columns].add_(self.at_borders[:, i, j, None, None])
+        return relu_(y)
+
+
 def streamline(network: nn.Module) -> None:
     """Switch to inference for good, with batch normalisation merged into the convolutions."""
     for module in list(network.eval().modules()):
@@ -62,6 +89,10 @@ def streamline(network: nn.Module) -> None:
             and not module.track_running_stats
         ):
             module.__class__ = _ChannelsLastInstanceNorm
+    for blocks in [each for each in network.modules() if isinstance(each, nn.ModuleList)]:
+        for index, block in enumerate(blocks):
+            if isinstance(block, UpBlock) and block.enlarge.stride == (2, 2):
+                blocks[index] = _MergedUpBlock(block)
     for module in network.modules() if torch.backends.mkldnn.is_available() else ():
         if (
             type(module) is nn.Conv3d
