@@ -7,6 +7,7 @@ or start; without one, all run. 'volumes' needs the model that
 'experiments.py WORK free-running' trains. Run nothing else meanwhile.
 """
 
+import compileall
 import os
 import shutil
 import subprocess
@@ -38,6 +39,7 @@ from nnunet_ext.workflows.phantom.cohorts import key_slices_only, write_cohort
 
 DEVICE = choose_device().type
 STUDY = "sunnybrook/dicoms/SCD0000401.zip"  # kept out of the bundled model's training
+REPOSITORY = Path(__file__).parents[1]
 RELEASE = "8a04542"
 RESUMING = ("predict", "analyze", "cohort", "split", "reorient")  # would skip finished work
 STOCK_MODES = {"plain": ["--disable_tta"], "mirrored": []}
@@ -69,8 +71,10 @@ def released(work):
     """The variables with which a command runs 0.2.0's code, taken from the history."""
     if not (folder := work / "released").exists():
         line = ["git", "archive", "-o", work / "released.tar", RELEASE, "nnunet_ext"]
-        subprocess.run(line, cwd=Path(__file__).parents[1], check=True)
+        subprocess.run(line, cwd=REPOSITORY, check=True)
         shutil.unpack_archive(work / "released.tar", folder)
+    for each in (folder, REPOSITORY):  # as pip does
+        compileall.compile_dir(each / "nnunet_ext", quiet=1)
     return {"PYTHONPATH": str(folder)}
 
 

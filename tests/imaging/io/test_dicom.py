@@ -1,5 +1,6 @@
 """Every ordinary DICOM export gives the same voxels in the same place, or a named refusal."""
 
+import pickle
 import shutil
 import zipfile
 from dataclasses import replace
@@ -156,7 +157,8 @@ def test_nested_accented_and_stray_files_in_a_folder_and_a_zip(slices, series, t
     for name in ("README.txt", "DICOMDIR", "Thumbs.db", "._IM1"):
         (folder / name).write_bytes(b"not an image" * 20)
     assert_same(read_series(folder), series)
-    assert_same(read_series(shutil.make_archive(tmp_path / "all", "zip", folder)), series)
+    zipped = read_series(shutil.make_archive(tmp_path / "all", "zip", folder))
+    assert_same(pickle.loads(pickle.dumps(zipped)), series)
 
 
 def test_zip_with_escaping_names_writes_nothing(slices, series, tmp_path):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -131,13 +132,23 @@ def read_planes(source: Path) -> list[Plane]:
     with lenient():
         for name, file, marked in dicom_files(source):
             try:
-                planes += _planes(name, pydicom.dcmread(file, defer_size=4096, force=True))
+                planes += _planes(name, _dataset(file))
             except InputError:
                 raise
             except Exception:  # a damaged header can fail in any way
                 if marked or name.lower().endswith(".dcm"):
                     raise InputError(f"{name} is a truncated or damaged DICOM file.") from None
     return planes
+
+
+def _dataset(file: Path | BytesIO) -> pydicom.Dataset:
+    """Pixels on disk stay there until they are needed. Those in memory are held only once."""
+    if isinstance(file, Path):
+        return pydicom.dcmread(file, defer_size=4096, force=True)
+    with file:
+        dataset = pydicom.dcmread(file, force=True)
+    dataset.buffer = None
+    return dataset
 
 
 def _planes(name: str, dataset: pydicom.Dataset) -> list[Plane]:
