@@ -35,7 +35,7 @@ def convert(
         Option(help="Free-running: what to train on.  [default: frm, or native without axes]"),
     ] = None,
     cohort: Annotated[str | None, Option(help="Free-running: train on this cohort alone.")] = None,
-    engine: shared.Engine = "ants",
+    engine: shared.Engine = "auto",
     jobs: shared.Jobs = None,
     executor: shared.Executor = "here",
     slurm: shared.Slurm = None,

@@ -21,7 +21,7 @@ def propagate(
         ),
     ],
     output: Annotated[Path, Option("-o", "--output", help="NIfTI file to write, or a folder.")],
-    engine: shared.Engine = "ants",
+    engine: shared.Engine = "auto",
     device: shared.Device = "auto",
     labels: shared.Labels = None,
     respiratory_bin: shared.Bin = None,

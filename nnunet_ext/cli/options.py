@@ -34,7 +34,8 @@ Labels = Annotated[
 Series = Annotated[str | None, Option(help="DICOM series numbers of the stack, as in 7 or 7,8,9.")]
 Bin = Annotated[int | None, Option("--bin", help="Respiratory bin of a 5D scan, from 0.")]
 Engine = Annotated[
-    Literal["ants", "fast"], Option(help="Registration: ANTs SyN, or ours in PyTorch.")
+    Literal["auto", "ants", "fast"],
+    Option(help="Registration: ANTs SyN if it is installed, or ours in PyTorch."),
 ]
 ShortAxis = Annotated[Path | None, Option(help="Short-axis cine that gives the long axis.")]
 FourChamber = Annotated[Path | None, Option(help="Four-chamber cine that gives the turn about it.")]

@@ -19,6 +19,7 @@ from nnunet_ext.imaging.label_maps import LabelMapLike
 from nnunet_ext.imaging.label_order import check_label_order
 from nnunet_ext.imaging.segmentation import Segmentation
 from nnunet_ext.imaging.series import Series
+from nnunet_ext.motion.registration import choose_engine
 
 KIND = {"kind": "cine"}
 DATASET_NAMES = {
@@ -55,7 +56,7 @@ def convert(
         test: the subjects that are never trained on: their names, a share, or a ``TestSet``.
         append: add to the dataset. Its subjects keep their folds.
         overwrite: replace the dataset.
-        propagate: ``"ants"`` or ``"fast"``, to label the frames that nobody drew by registration.
+        propagate: an engine, as for ``propagate``, to label the frames that nobody drew.
         progress: is given a line for each scan that is taken or skipped.
     """
     if layout == "free-running":
@@ -66,7 +67,7 @@ def convert(
         raise InputError(f"--labels is for cine and free-running, not for {layout}.")
     entries = read_entries(source, label_map) if layout == "cine" else []
     source = require(Path(source))
-    test_set = TestSet.of(test)
+    test_set, propagate = TestSet.of(test), propagate and choose_engine(propagate)
     with ExitStack() as stack:
         draft = stack.enter_context(
             drafting(

@@ -29,6 +29,7 @@ from nnunet_ext.imaging.label_maps import LabelMapLike
 from nnunet_ext.imaging.labels import VENTRICLES, LabelSet
 from nnunet_ext.imaging.series import Series
 from nnunet_ext.jobs import Crash, Workers
+from nnunet_ext.motion.registration import choose_engine
 from nnunet_ext.outputs import claim
 
 CONFIGURATIONS = ("frm", "native", "all-phases")
@@ -56,7 +57,7 @@ def convert_free_running(
     cohort: str | None = None,
     name: str = "FreeRunning",
     label_map: LabelMapLike | None = None,
-    engine: str = "ants",
+    engine: str = "auto",
     append: bool = False,
     overwrite: bool = False,
     workers: Workers | int | None = None,
@@ -82,7 +83,7 @@ def convert_free_running(
         raise InputError(
             f"unknown configuration {configuration!r}; expected {', '.join(CONFIGURATIONS)}."
         )
-    workers = Workers.of(workers)
+    workers, engine = Workers.of(workers), choose_engine(engine)
     source = source if isinstance(source, Listing) else Path(source).absolute()
     entries = read_entries(source, label_map, views=True)
     cohorts = sorted({entry.cohort for entry in entries if entry.cohort})

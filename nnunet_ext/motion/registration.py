@@ -3,6 +3,7 @@
 PyTorch is imported only once results are asked for, so that ANTs' workers are busy meanwhile.
 """
 
+import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Self
@@ -14,32 +15,40 @@ from nnunet_ext.errors import InputError
 from nnunet_ext.hardware import batch_voxels, choose_device, usable_cores
 from nnunet_ext.imaging.separable import along_axes, gaussian_matrix, linear_matrix
 from nnunet_ext.jobs import deaf_workers, end_with_parent
-from nnunet_ext.motion.ants_engine import WORKER_ENVIRONMENT, syn
+from nnunet_ext.motion.ants_engine import INSTALL, WORKER_ENVIRONMENT, find_ants, syn
 from nnunet_ext.motion.shifts import best_shift, shifted
 from nnunet_ext.motion.tasks import Task, relative_size
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-ENGINES = ("ants", "fast")
+ENGINES = ("auto", "ants", "fast")
 
 Fields = tuple["Tensor", "Tensor"]
 """Per link ``i``, the field that pulls image ``i + 1`` onto image ``i``, and its inverse."""
 
 
-def check_engine(engine: str, device: str = "auto") -> None:
+def choose_engine(engine: str, device: str = "auto") -> str:
+    """ANTs where it is installed, else ours. An engine asked for by name is never replaced."""
     if engine not in ENGINES:
-        raise InputError(f"unknown engine {engine!r}; expected {' or '.join(ENGINES)}.")
-    if engine == "ants" and device not in ("auto", "cpu"):
+        raise InputError(f"unknown engine {engine!r}; expected one of {', '.join(ENGINES)}.")
+    if engine == "fast":
+        return engine
+    if not find_ants():
+        if engine == "ants":
+            raise InputError(f"ANTs is not installed. {INSTALL}, or pass --engine fast.")
+        logging.getLogger(__name__).warning("ANTs is not installed, so the engine is 'fast'.")
+        return "fast"
+    if device not in ("auto", "cpu"):
         raise InputError(f"ANTs runs on the CPU, not on {device!r}. For a GPU, pass --engine fast.")
+    return "ants"
 
 
 class Registrar:
     """Starts registrations. As a context, it drops those still waiting when the block fails."""
 
     def __init__(self, engine: str, device: str = "auto") -> None:
-        check_engine(engine, device)
-        self.engine, self.device = engine, device
+        self.engine, self.device = choose_engine(engine, device), device
         self._jobs: WeakSet[Future[np.ndarray]] = WeakSet()
 
     def __enter__(self) -> Self:
@@ -77,9 +86,9 @@ class Registrar:
         pool = get_reusable_executor(
             usable_cores(), env=WORKER_ENVIRONMENT, initializer=end_with_parent, timeout=60
         )
-        pairs = zip(fixed, moving, strict=True)
+        pairs, ants = zip(fixed, moving, strict=True), str(find_ants())
         with deaf_workers():
-            jobs = [pool.submit(syn, *pair, spacing_mm, task.ants) for pair in pairs]
+            jobs = [pool.submit(syn, ants, *pair, spacing_mm, task.ants) for pair in pairs]
         self._jobs.update(jobs)
         return lambda: _gathered(jobs)
 

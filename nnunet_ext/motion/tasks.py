@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class SyN:
-    """Arguments of ``ants.registration``."""
+    """Arguments of ``antsRegistration``."""
 
     metric: str
     iterations: Sequence[int]  # per level, each half as coarse as the one before

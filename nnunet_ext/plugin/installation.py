@@ -63,7 +63,7 @@ def doctor() -> list[Check]:
     if others := owners - {DISTRIBUTION}:
         fix = "That project (Lifelong-nnUNet?) uses our import name. Give each its own environment."
         checks.append(Check("name clash", ", ".join(sorted(others)), fix))
-    for name in ("torch", "antspyx", "pydicom"):
+    for name in ("torch", "pydicom"):
         version = _version(name)
         checks.append(
             Check(name, version or "missing", None if version else f"Run: pip install {name}")

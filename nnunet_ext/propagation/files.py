@@ -21,7 +21,7 @@ from nnunet_ext.imaging.label_order import check_label_order
 from nnunet_ext.imaging.segmentation import Segmentation
 from nnunet_ext.imaging.series import Series
 from nnunet_ext.jobs import Workers
-from nnunet_ext.motion.registration import check_engine
+from nnunet_ext.motion.registration import choose_engine
 from nnunet_ext.outputs import Outputs, claim
 from nnunet_ext.propagation.phases import propagate_phases
 from nnunet_ext.propagation.slices import propagate_slices
@@ -71,7 +71,7 @@ def propagate(
     labels: Path | str,
     output: Path | str,
     *,
-    engine: str = "ants",
+    engine: str = "auto",
     device: str = "auto",
     label_map: LabelMapLike | None = None,
     respiratory_bin: int | None = None,
@@ -90,6 +90,7 @@ def propagate(
         image: the scan.
         labels: its labels, on key slices or in some phases.
         engine: ``"ants"`` for SyN, or ``"fast"`` for our registration in PyTorch on ``device``.
+            By default ANTs, where it is installed.
         label_map: what the values in ``labels`` mean, as in ``{"lv": 3, "myo": 2}``.
         respiratory_bin: of a 5D scan, from 0; by default end-expiration.
         healthy: also check that the stroke volumes agree.
@@ -102,7 +103,7 @@ def propagate(
     image, labels, output = (
         path.absolute() for path in (require(Path(image)), require(Path(labels)), Path(output))
     )
-    check_engine(engine, device)
+    engine = choose_engine(engine, device)
     meaning = LabelMap.of(label_map) if label_map else None
     settings = engine, device, meaning, respiratory_bin, healthy, overwrite
     if is_volume_file(output) or not labels.is_dir():

@@ -17,7 +17,7 @@ from nnunet_ext.propagation.result import Propagation
 
 
 def propagate_phases(
-    series: Series, drawn: Segmentation, *, engine: str = "ants", device: str = "auto"
+    series: Series, drawn: Segmentation, *, engine: str = "auto", device: str = "auto"
 ) -> Propagation:
     """Label the frames that have no labels: in 3D, or slice by slice in a cine."""
     with Registrar(engine, device) as registrar:

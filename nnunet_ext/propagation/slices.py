@@ -42,7 +42,7 @@ def _between_pieces(own: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 
 def propagate_slices(
-    series: Series, drawn: Segmentation, *, engine: str = "ants", device: str = "auto"
+    series: Series, drawn: Segmentation, *, engine: str = "auto", device: str = "auto"
 ) -> Propagation:
     """Fill the slices between the drawn ones, in every frame that has any."""
     with Registrar(engine, device) as registrar:

@@ -1,6 +1,7 @@
 """The installation's checks, and a run of the bundled model."""
 
 from nnunet_ext.inference.bundled import BUNDLED_MODEL
+from nnunet_ext.motion.ants_engine import INSTALL, find_ants
 from nnunet_ext.plugin import installation
 from nnunet_ext.plugin.installation import REINSTALL, Check
 
@@ -9,7 +10,8 @@ MIN_PHANTOM_DICE = 0.5  # weights that load but are damaged find no heart at all
 
 def doctor() -> list[Check]:
     """What is installed, what nnU-Net finds, and whether the bundled model segments a heart."""
-    return [*installation.doctor(), check_bundled_model()]
+    ants = find_ants() or f"not installed, so propagation uses the engine 'fast'. {INSTALL}."
+    return [*installation.doctor(), Check("ANTs", ants), check_bundled_model()]
 
 
 def check_bundled_model() -> Check:

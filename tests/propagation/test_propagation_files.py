@@ -1,4 +1,5 @@
 import json
+import os
 import tempfile
 from dataclasses import replace
 
@@ -35,11 +36,37 @@ def test_ants_repeats_exactly_and_leaves_no_files(cine, tmp_path):
             *files,
             "-o",
             tmp_path / f"{name}.nii.gz",
-            env={"TMPDIR": scratch},
+            "--engine=ants",
+            env=os.environ | {"TMPDIR": scratch},
         ).ok()
     assert (tmp_path / "a.nii.gz").read_bytes() == (tmp_path / "b.nii.gz").read_bytes()
     assert read_segmentation(tmp_path / "a.nii.gz").propagated_frames == (1, 2, 3, 4)
     assert not list((tmp_path / scratch).iterdir())
+
+
+def test_without_ants_the_default_is_fast_and_says_so(cine, cli, tmp_path, monkeypatch):
+    arguments = "propagate", "slices", *saved(tmp_path, cine[0], without_a_slice(cine[1])), "-o"
+
+    def engine(name):
+        return json.loads((tmp_path / f"{name}.json").read_text())["provenance"]["engine"]
+
+    assert "not installed" not in cli(*arguments, tmp_path / "with.nii.gz").ok()
+    monkeypatch.setattr("nnunet_ext.motion.ants_engine.LIBRARY", "absent")
+    monkeypatch.setattr("nnunet_ext.motion.ants_engine.PROGRAM", "absent")
+    assert cli(*arguments, tmp_path / "without.nii.gz").ok().count("ANTs is not installed") == 1
+    assert (engine("with"), engine("without")) == ("ants", "fast")
+    cli(*arguments, tmp_path / "named.nii.gz", "--engine", "ants").refused("conda install")
+    assert not list(tmp_path.glob("named*"))
+
+
+def test_a_broken_ants_is_named_and_leaves_no_result(cine, cli, tmp_path, monkeypatch):
+    files = saved(tmp_path, cine[0], without_a_slice(cine[1]))
+    program = tmp_path / "antsRegistration"
+    program.write_text("#!/bin/sh\necho no libitk >&2; exit 127\n")
+    program.chmod(0o755)
+    monkeypatch.setattr("nnunet_ext.motion.registration.find_ants", lambda: str(program))
+    cli("propagate", "slices", *files, "-o", tmp_path / "a.nii.gz").refused("127", "no libitk")
+    assert not (tmp_path / "a.nii.gz").exists()
 
 
 @pytest.mark.parametrize("executor", ["here", "local"])
