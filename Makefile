@@ -1,16 +1,20 @@
-PYTHON ?= python3
+PYTHON ?= python3.14
+CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))) conda)
 BIN := .venv/bin
 TESTS ?= -n 2 --dist loadfile
 
-.PHONY: demo test test-lowest lint
+.PHONY: demo test pytest test-lowest lint
 
 demo: .venv/installed
 	$(BIN)/nnunet-ext demo
 
-test: .venv/installed lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+test: lint pytest
 
-# The lowest version of each dependency that pyproject.toml allows. TESTS chooses among the tests.
+pytest: .venv/installed .venv/has-ants
+	$(BIN)/python -m compileall -q nnunet_ext
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(TESTS)
+
+# Python 3.13, and the lowest versions that pyproject.toml allows. TESTS chooses among the tests.
 test-lowest: .venv-lowest/installed
 	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest $(TESTS)
 
@@ -24,8 +28,14 @@ lint: .venv/installed
 	$(BIN)/pip install --quiet -e '.[test]'
 	touch $@
 
+.venv/has-ants: | .venv/installed
+	$(BIN)/python -c 'from nnunet_ext.motion.ants_engine import find_ants; exit(not find_ants())' || { \
+		$(CONDA) create --quiet --yes --prefix $(CURDIR)/.venv/ants -c conda-forge ants && \
+		ln -sf ../ants/bin/antsRegistration $(BIN); }
+	touch $@
+
 .venv-lowest/installed: pyproject.toml
-	$(PYTHON) -m venv --clear .venv-lowest
+	python3.13 -m venv --clear .venv-lowest
 	.venv-lowest/bin/pip install --quiet uv
 	.venv-lowest/bin/uv pip compile --quiet --python .venv-lowest --resolution lowest-direct \
 		pyproject.toml > .venv-lowest/versions.txt

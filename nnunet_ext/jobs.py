@@ -11,12 +11,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from nnunet_ext.errors import InputError
 from nnunet_ext.hardware import tune_cpu, usable_cores
 
-T = TypeVar("T")
 EXECUTORS = ("here", "slurm", "local")
 DEFAULT_ARRAY_TASKS = 16
 DEFAULT_SLURM = {"timeout_min": 24 * 60, "cpus_per_task": 2}
@@ -52,7 +51,7 @@ class Workers:
     def of(cls, given: "Workers | int | None") -> "Workers":
         return given if isinstance(given, Workers) else cls(given)
 
-    def run(
+    def run[T](
         self, function: Callable[[T], str | None], items: Sequence[T], logs: Path
     ) -> Iterator[tuple[T, str | None]]:
         """Each item as it ends, with what ``function`` returned or why it failed; None for success.
@@ -66,7 +65,7 @@ class Workers:
         else:
             yield from ((item, _attempt(function, item)) for item in items)
 
-    def _submit(
+    def _submit[T](
         self, function: Callable[[T], str | None], items: Sequence[T], logs: Path
     ) -> Iterator[tuple[T, str | None]]:
         import submitit
@@ -118,7 +117,7 @@ def _may_be_queued(job_id: str) -> bool:
     return bool(answer.stdout.strip())
 
 
-def _attempt(function: Callable[[T], str | None], item: T) -> str | None:
+def _attempt[T](function: Callable[[T], str | None], item: T) -> str | None:
     try:
         return function(item)
     except InputError as error:
@@ -127,12 +126,12 @@ def _attempt(function: Callable[[T], str | None], item: T) -> str | None:
         return Crash(f"{type(error).__name__}: {error}")
 
 
-def _attempt_all(function: Callable[[T], str | None], items: Sequence[T]) -> list[str | None]:
+def _attempt_all[T](function: Callable[[T], str | None], items: Sequence[T]) -> list[str | None]:
     tune_cpu()
     return [_attempt(function, item) for item in items]
 
 
-def _in_processes(
+def _in_processes[T](
     function: Callable[[T], str | None], items: Sequence[T], count: int
 ) -> Iterator[tuple[T, str | None]]:
     from loky import BrokenProcessPool, ProcessPoolExecutor
@@ -161,7 +160,7 @@ def _in_processes(
         pending = pending[done:]
 
 
-def ahead(items: Iterable[T]) -> Iterator[T]:
+def ahead[T](items: Iterable[T]) -> Iterator[T]:
     """The same items, each made in a thread while the one before it is in use."""
     remaining, end = iter(items), object()
     with ThreadPoolExecutor(1) as thread:

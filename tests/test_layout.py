@@ -43,7 +43,7 @@ def test_every_library_that_is_imported_is_declared_with_a_floor():
 
     project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
     declared = {normal(re.match(r"([\w.-]+)>=", line)[1]) for line in project["dependencies"]}
-    owners = packages_distributions()
+    owners = packages_distributions() | {"ants": ["antspyx"]}  # which Python 3.14 lacks
     libraries = {name.split(".")[0] for _, name in imports()}
     libraries -= {*sys.stdlib_module_names, "nnunet_ext"}
     assert not [name for name in libraries if not declared & set(map(normal, owners[name]))]

@@ -47,7 +47,7 @@ class TestSet:
         if self.every:
             chosen |= set(subjects[self.every - 1 :: self.every])
         if self.fraction:
-            shuffled = np.random.default_rng(SEED).permutation(len(subjects))
+            shuffled = np.random.default_rng(SEED).permutation(len(subjects)).tolist()
             chosen |= {subjects[i] for i in shuffled[: round(self.fraction * len(subjects))]}
         return chosen
 

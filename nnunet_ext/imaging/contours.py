@@ -43,7 +43,7 @@ def _specks(mask: np.ndarray, share: float, least: float = 0) -> np.ndarray:
     sizes[0] = 0
     size = sizes[parts]
     largest = size.max(axis=(1, 2), keepdims=True)
-    return mask & (size < np.minimum(np.maximum(share * largest, least), largest))
+    return mask & (size < (share * largest).clip(least, largest))
 
 
 def _holes(mask: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ class AxisOrder:
         """A view of an array whose last three axes are spatial."""
         lead = array.ndim - 3
         turned = array.transpose(*range(lead), *(lead + axis for axis in self.axes))
-        return np.flip(turned, [lead + axis for axis in range(3) if self.flips[axis]])
+        return np.flip(turned, tuple(lead + axis for axis in range(3) if self.flips[axis]))
 
 
 @dataclass(frozen=True, eq=False)

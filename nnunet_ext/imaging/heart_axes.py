@@ -47,7 +47,7 @@ def axes_from_cines(short_axis: Grid, four_chamber: Grid) -> np.ndarray:
     for grid in (short_axis, four_chamber):
         normal = np.cross(*grid.reordered(grid.standard_order()).directions[1:])
         normals.append(normal / np.linalg.norm(normal))
-    across = np.cross(*normals)
+    across = np.cross(normals[0], normals[1])
     angle = np.degrees(np.arcsin(min(float(np.linalg.norm(across)), 1)))
     if angle < MIN_VIEW_ANGLE_DEGREES:
         raise InputError(

@@ -5,14 +5,12 @@ The same functions serve NumPy arrays and PyTorch tensors, and do not import PyT
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-Array = TypeVar("Array", np.ndarray, "Tensor")
 
 
 def linear_matrix(old: int, new: int) -> np.ndarray:
@@ -29,7 +27,7 @@ def gaussian_matrix(size: int, sigma: float) -> np.ndarray:
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-def along_axes(array: Array, matrices: Sequence[Any]) -> Array:
+def along_axes[Array: (np.ndarray, "Tensor")](array: Array, matrices: Sequence[Any]) -> Array:
     """Multiply each of the last axes by a ``(new, old)`` matrix."""
     for axis, matrix in enumerate(matrices, start=array.ndim - len(matrices)):
         if isinstance(matrix, np.ndarray) and not isinstance(array, np.ndarray):

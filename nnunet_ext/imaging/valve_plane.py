@@ -31,12 +31,12 @@ def trim_base(frames: Sequence[np.ndarray], counted: np.ndarray, label_set: Labe
         kept_sides = {(LV, MYO): np.nan_to_num(wall - left) + AWAY_FROM_RV * across, (RV,): outflow}
         for values, side in kept_sides.items():
             depth = np.tensordot(np.add(side, (1e-6, 1e-8)), np.indices(section.shape[1:]), 1)
-            for frame in np.flatnonzero((section == values[0]).any(axis=(1, 2))):
+            for frame in np.flatnonzero((section == values[0]).any(axis=(1, 2))).tolist():
                 if (share := counted[frame, z, values[0] - 1]) < 1:
                     image = frames[frame][z]
                     limit = np.quantile(depth[image == values[0]], 1 - share)
                     image[np.isin(image, values) & (depth < limit)] = BACKGROUND
-    for frame in np.flatnonzero(divided.any(axis=(1, 2))):
+    for frame in np.flatnonzero(divided.any(axis=(1, 2))).tolist():
         tidy_contours(frames[frame], label_set)
 
 

@@ -1,7 +1,7 @@
 """The context network over the frames of a prepared stack."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,8 +15,6 @@ from nnunet_ext.motion.flow import optical_flow
 from nnunet_ext.motion.warping import smooth, warp
 from nnunet_ext.networks.context import windows
 from nnunet_ext.networks.context_net import MIRRORS, Reading, Signs
-
-T = TypeVar("T")
 
 USUAL_MIRRORS = MIRRORS[:2]  # which give most of the gain
 NEIGHBOUR_WEIGHT = 0.5  # of each neighbouring frame, where it matches perfectly
@@ -68,7 +66,7 @@ def brighter(key_stacks: Tensor) -> int:
     return int(key_stacks.sum(dim=(1, 2, 3)).argmax())
 
 
-def read_frames(
+def read_frames[T](
     model: Model,
     stack: Callable[[int], Tensor],
     frames: int,
@@ -112,7 +110,7 @@ def read_frames(
             yield from mapped(lambda three: finish(_aggregated(*three)), _in_threes(read))
 
 
-def _in_threes(ring: Iterator[T]) -> Iterator[tuple[T, T, T]]:
+def _in_threes[T](ring: Iterator[T]) -> Iterator[tuple[T, T, T]]:
     """Each item between its neighbours, from a ring that begins with its last."""
     before, own = last, first = next(ring), next(ring)
     for after in ring:

@@ -46,7 +46,7 @@ def assess(case: Case, known: Sequence[Finding] = ()) -> tuple[Finding, ...]:
 
 
 def worst(reading: Reading) -> float:
-    return np.fmax.reduce(np.ravel(np.nan if reading.value is None else reading.value))
+    return float(np.fmax.reduce(np.ravel(np.nan if reading.value is None else reading.value)))
 
 
 def _graded(reading: Reading, case: Case) -> Finding | None:

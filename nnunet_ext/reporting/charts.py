@@ -42,7 +42,7 @@ def line_chart(
 
     lines = {}
     for name, curve in curves.items():
-        shown = np.flatnonzero(np.isfinite(curve))
+        shown = np.flatnonzero(np.isfinite(curve)).tolist()
         path = " ".join(f"{'L' if t - 1 in shown else 'M'}{x(t)} {y(curve[t])}" for t in shown)
         lines[name] = {"path": path * joined, "points": [(x(t), y(curve[t])) for t in shown]}
     return {
@@ -51,7 +51,7 @@ def line_chart(
         "lines": {name: line for name, line in lines.items() if line["points"]},
         "x_ticks": [(x(t / step), f"{t:g}") for t in times if t <= last * step],
         "x_title": "Time (ms)" if frame_time_ms else "Frame",
-        "y_ticks": [(y(level), f"{level:g}") for level in levels],
+        "y_ticks": [(y(level), f"{level:g}") for level in levels.tolist()],
         "marks": [(x(frame), name) for name, frame in marks.items() if frame is not None],
     }
 

@@ -106,6 +106,8 @@ def test_installed_wheel_runs_the_demo(wheel, python, tmp_path):
     run(python, "-m", "pip", "install", "--no-deps", wheel)
     # The dependencies are borrowed from this environment, nnU-Net's scripts included.
     (site_of(python) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    shim = Path(sysconfig.get_path("purelib"), "distutils-precedence.pth")  # nnU-Net needs it
+    shutil.copy(shim, site_of(python))
     for script in SCRIPTS.glob("nnUNetv2_*"):
         Path(shutil.copy(script, python.parent)).write_text(f"#!{python}\n{script.read_text()}")
     assert run(python, "-c", "import nnunet_ext; print(nnunet_ext.__file__)").startswith(

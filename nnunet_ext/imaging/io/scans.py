@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from nibabel.spatialimages import SpatialImage
@@ -33,7 +33,7 @@ class ItkImage(Protocol):
     def GetDirection(self) -> Any: ...
 
 
-ScanLike: TypeAlias = str | PathLike[str] | Scan | Series | np.ndarray | SpatialImage | ItkImage
+type ScanLike = str | PathLike[str] | Scan | Series | np.ndarray | SpatialImage | ItkImage
 STILL_CORRELATION = 0.75  # of two frames half a beat apart; slices that far apart have far less
 
 

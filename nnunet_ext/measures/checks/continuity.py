@@ -42,7 +42,7 @@ def _along_the_stack(case: Case) -> Iterator[Reading]:
         masks = (each == value for each in case.planes.labels)
         shared = np.pad([per_image(each[1:] & each[:-1]) for each in masks], ((0, 0), (1, 1)))
         beside = np.pad(areas, ((0, 0), (1, 1)))
-        possible = np.minimum(areas, np.maximum(beside[:, :-2], beside[:, 2:]))
+        possible = np.maximum(beside[:, :-2], beside[:, 2:]).clip(max=areas)
         judged = case.percent(possible, value) > ALIGNED_PERCENT
         astray = 100 * (1 - np.maximum(shared[:, :-1], shared[:, 1:]) / possible.clip(1)) * judged
         yield Reading("astray_percent", astray, f"The {title} is out of line with the next slices")
@@ -86,5 +86,5 @@ def _out_of_step(case: Case) -> Reading:
         # The beat may travel along a diseased ventricle, but not by leaps.
         apart = np.abs(np.angle(waves[judged, None] * waves[judged].conj()))
         leaps, from_usual = np.pad(np.diagonal(apart, 1), 1), apart[apart.sum(axis=1).argmin()]
-        lag[:, judged] = np.minimum(np.maximum(leaps[:-1], leaps[1:]), from_usual) * 50 / np.pi
+        lag[:, judged] = np.maximum(leaps[:-1], leaps[1:]).clip(max=from_usual) * 50 / np.pi
     return Reading("lag_percent", lag, "The LV beats {:.0f} % of a cycle out of step with the rest")

@@ -82,7 +82,7 @@ def _along_the_stack(
             "The image is much noisier or more blurred than the other slices",
         ),
         "contrast_factor": (
-            np.minimum(_factor(spread, near), np.minimum(steps[:, :-1], steps[:, 1:])) / leniency,
+            np.minimum(steps[:, :-1], steps[:, 1:]).clip(max=_factor(spread, near)) / leniency,
             "The image is much brighter or darker than the other slices",
         ),
         "copied_image": (twins[:, :-1] | twins[:, 1:], "Two slices hold the same image"),

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 
@@ -18,10 +17,8 @@ COPY_SHARE, BURNT_IN_VALUES, WINDOW_ROUNDING = 0.8, 3, 1
 _BEAT_TAGS = ("NominalInterval", "RRIntervalTimeNominal", "CardiacRRIntervalSpecified")
 _CLOCK = re.compile(r"(\d\d)(\d\d)(\d\d(?:\.\d+)?)(?:[+-]\d{4})?$")
 
-T = TypeVar("T")
 
-
-def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+def grouped[T](items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

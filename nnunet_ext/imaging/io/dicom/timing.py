@@ -46,11 +46,12 @@ class _Usual:
         factors = [0.0]
         if loop.beat_ms and self.beat_ms:
             factors.append(abs(np.log(loop.beat_ms / self.beat_ms)))
-        if (loop.step_ms or 0) > 0 and self.step_ms and self.step_ms > 0 and not _is_long(loop):
+        step_ms = loop.step_ms or 0
+        if step_ms > 0 and self.step_ms and self.step_ms > 0 and not _is_long(loop):
             counts = np.array(
                 [len(loop), len(loop) if loop.whole else loop.announced or self.frames]
             )
-            factors.append(np.abs(np.log(counts * loop.step_ms / self.frames / self.step_ms)).min())
+            factors.append(np.abs(np.log(counts * step_ms / self.frames / self.step_ms)).min())
         return float(np.exp(max(factors)))
 
 
