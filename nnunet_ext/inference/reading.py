@@ -1,5 +1,6 @@
 """The context network over the frames of a prepared stack."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from nnunet_ext.networks.context_net import MIRRORS, Reading, Signs
 USUAL_MIRRORS = MIRRORS[:2]  # which give most of the gain
 NEIGHBOUR_WEIGHT = 0.5  # of each neighbouring frame, where it matches perfectly
 DOUBTFUL_LOGIT = 4.0  # another view moves the decision on an end slice by up to this much
+CPU_BATCH_PIXELS = 70_000  # more take more memory, and no less time
 MATCH = 0.08  # the difference in intensity at which a warped frame stops counting
 
 
@@ -31,9 +33,9 @@ class Frame(NamedTuple):
 @torch.inference_mode()
 def read_windows(model: Model, images: Tensor, mirrors: Sequence[Signs] = MIRRORS[:1]) -> Reading:
     """The mean over folds and mirrorings of the answers for ``(slice, 7, y, x)`` windows."""
-    count = max(1, batch_voxels(model.device) // images[0, 0].numel())
+    pixels = CPU_BATCH_PIXELS if model.device.type == "cpu" else batch_voxels(model.device)
     parts = []
-    for few in images.split(count):
+    for few in images.chunk(math.ceil(images[:, 0].numel() / pixels)):
         with torch.autocast(model.device.type, enabled=model.device.type == "cuda"):
             parts.append(Reading.mean([net.read_mirrored(few, mirrors) for net in model.networks]))
     return parts[0] if len(parts) == 1 else Reading(*map(torch.cat, zip(*parts, strict=True)))

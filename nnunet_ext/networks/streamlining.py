@@ -105,7 +105,8 @@ def streamline(network: nn.Module) -> None:
 
 def _copier(first: Any) -> nn.Conv2d:
     """One channel to many. Broadcasting it over channels that lie last is five times slower."""
-    copier = nn.Conv2d(1, first.out_channels, 1, bias=False, device="meta")
+    with WithoutRandomKernels():
+        copier = nn.Conv2d(1, first.out_channels, 1, bias=False)
     copier.weight = nn.Parameter(first.weight.new_ones(copier.weight.shape))
     return copier
 

@@ -33,7 +33,7 @@ COPY_SHARE = 0.5  # of the labelled slices, unchanged, for a file to count as a 
 _DATASET_FOLDERS = ("labelsTr", "labelsTs", "gt_segmentations")
 _LEVELS_BELOW_DATASET = dict.fromkeys((*_DATASET_FOLDERS, "postprocessed"), 1) | {"validation": 2}
 
-type LabelSource = "ScanLike | Segmentation | Sequence[Path]"
+type LabelSource = ScanLike | Segmentation | Sequence[Path]
 """A file, a folder, the files of single phases, or labels in memory."""
 
 
