@@ -24,7 +24,7 @@ from nnunet_ext.networks.context_net import Reading
 from nnunet_ext.networks.preparation import PLANS_KEY
 
 MARGIN_PIXELS, SMALLEST_PIXELS = 12, 112
-RELEASE_FRAMES = 50
+RELEASE_FRAMES = 32
 SCOUTS = ((4, 1.3), (12, 1.0))  # slices and pixel size of a first look, and of one if that fails
 
 
@@ -133,6 +133,9 @@ def segment_stack(
         view = view.round(low, high, margins)
     for each in frames:
         yield Prediction(regions.pasted(each.labels, (slice(None), *view.box), shape), each.doubt)
+    if len(series) > RELEASE_FRAMES:
+        del sketches, frames
+        release_memory()
 
 
 def _scout(model: Model, series: Series, step: int, slices: int, coarseness: float) -> View | None:
