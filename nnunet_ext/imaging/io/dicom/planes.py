@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from io import BytesIO
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -117,7 +118,7 @@ class Plane(Tags):
             with lenient():
                 values = pixel_array(self.dataset, index=self.frame)
         except Exception as error:  # each decoder has errors of its own
-            reason = str(error).splitlines()[0][:120] if str(error) else type(error).__name__
+            reason = shorten(str(error) or type(error).__name__, 120, placeholder=" ...")
             raise InputError(f"{self.name} is truncated or cannot be decoded ({reason}).") from None
         slope, intercept = self.number("RescaleSlope") or 1, self.number("RescaleIntercept") or 0
         if (slope, intercept) != (1, 0):
