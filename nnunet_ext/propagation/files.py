@@ -36,6 +36,7 @@ class _Job:
     labels: Path
     output: Path
     engine: str
+    lacks_ants: bool  # so that the engine only stands in for it
     device: str
     label_map: LabelMap | None
     respiratory_bin: int | None
@@ -103,9 +104,10 @@ def propagate(
     image, labels, output = (
         path.absolute() for path in (require(Path(image)), require(Path(labels)), Path(output))
     )
-    engine = choose_engine(engine, device)
+    chosen = choose_engine(engine, device)
+    lacks_ants = (engine, chosen) == ("auto", "fast")
     meaning = LabelMap.of(label_map) if label_map else None
-    settings = engine, device, meaning, respiratory_bin, healthy, overwrite
+    settings = chosen, lacks_ants, device, meaning, respiratory_bin, healthy, overwrite
     if is_volume_file(output) or not labels.is_dir():
         check_output_file(output, image, labels)
         job = _Job(across, image, labels, output, *settings)
@@ -158,6 +160,8 @@ def _source(job: _Job) -> dict[str, Any]:
 
 def _is_done(job: _Job, outputs: Outputs, source: dict[str, Any]) -> bool:
     earlier = job.earlier_record()
+    if job.lacks_ants and earlier and earlier["provenance"].get("engine") == "ants":
+        source = source | {"engine": "ants"}
     if outputs.is_current(source):
         return True
     is_corrected = job.output.exists() and not (outputs.is_ours(job.output.name) or job.overwrite)

@@ -54,6 +54,7 @@ def test_without_ants_the_default_is_fast_and_says_so(cine, cli, tmp_path, monke
     monkeypatch.setattr("nnunet_ext.motion.ants_engine.LIBRARY", "absent")
     monkeypatch.setattr("nnunet_ext.motion.ants_engine.PROGRAM", "absent")
     assert cli(*arguments, tmp_path / "without.nii.gz").ok().count("ANTs is not installed") == 1
+    cli(*arguments, tmp_path / "with.nii.gz").ok()  # which is finished, and stays
     assert (engine("with"), engine("without")) == ("ants", "fast")
     cli(*arguments, tmp_path / "named.nii.gz", "--engine", "ants").refused("conda install")
     assert not list(tmp_path.glob("named*"))
