@@ -19,6 +19,7 @@ CPU_BATCH_VOXELS = 400_000  # more falls out of the cache
 CUDA_BATCH_VOXELS = 2**24  # more would pass the 32-bit indices of some kernels
 CUDA_BYTES_PER_VOXEL = 3000  # a generous bound for a full-size network in half precision
 KEPT_BYTES = 256 * 2**20
+LONG_FRAMES = 50  # for a shorter scan, taking memory anew would cost more than it is worth
 YOUNG_OBJECTS = 50_000  # between two searches for cycles
 
 
@@ -61,9 +62,9 @@ def tune_cpu() -> None:
         glibc.mallopt(_M_ARENA_MAX, 1)  # so that threads reuse it too
 
 
-def release_memory() -> None:
+def release_memory(frames: int) -> None:
     """Give back the freed blocks that small, lasting ones keep from being used again."""
-    if glibc := _glibc():
+    if frames > LONG_FRAMES and (glibc := _glibc()):
         glibc.malloc_trim(0)
 
 

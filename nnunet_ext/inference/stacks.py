@@ -24,7 +24,7 @@ from nnunet_ext.networks.context_net import Reading
 from nnunet_ext.networks.preparation import PLANS_KEY
 
 MARGIN_PIXELS, SMALLEST_PIXELS = 12, 112
-RELEASE_FRAMES = 32
+RELEASE_FRAMES = 10
 SCOUTS = ((4, 1.3), (12, 1.0))  # slices and pixel size of a first look, and of one if that fails
 
 
@@ -122,7 +122,7 @@ def segment_stack(
             sketches.append(sketch)
             advance(1 / len(series))
             if not len(sketches) % RELEASE_FRAMES:
-                release_memory()
+                release_memory(len(series))
         frames = settle(
             model, sketches, series.grid.voxel_ml, stills=series.stills, step=step, divide=True
         )
@@ -133,9 +133,8 @@ def segment_stack(
         view = view.round(low, high, margins)
     for each in frames:
         yield Prediction(regions.pasted(each.labels, (slice(None), *view.box), shape), each.doubt)
-    if len(series) > RELEASE_FRAMES:
-        del sketches, frames
-        release_memory()
+    del sketches, frames
+    release_memory(len(series))
 
 
 def _scout(model: Model, series: Series, step: int, slices: int, coarseness: float) -> View | None:

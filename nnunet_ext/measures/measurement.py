@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nnunet_ext.hardware import release_memory
 from nnunet_ext.imaging.geometry import bounding_box
 from nnunet_ext.imaging.segmentation import Maker, Segmentation
 from nnunet_ext.imaging.series import Acquisition, Series
@@ -174,11 +175,15 @@ def measure(
         Finding(each.check, FAIL if each.fatal else REVIEW, each.reason, each.slices, each.frames)
         for each in acquisition.concerns
     ]
+    walls = measure_regional(anatomy, function, strain=strain) if regional else Regional({})
+    release_memory(len(series))
+    judged = assess(case, [*findings, *reading]) if checks else (UNCHECKED,)
+    release_memory(len(series))
     return Measurement(
         acquisition,
         case,
-        measure_regional(anatomy, function, strain=strain) if regional else Regional({}),
-        assess(case, [*findings, *reading]) if checks else (UNCHECKED,),
+        walls,
+        judged,
         (*conventions(anatomy, function, phases), *[BUNDLED] * bundled),
         phases,
     )
